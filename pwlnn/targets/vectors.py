@@ -21,8 +21,11 @@ from pwlnn.targets.single import rounded
 from pwlnn.tuning.pid import step_law
 
 TOLERANCE = 1e-4
-DISTURBANCE = 1e-6
-"""A share of each input's range: ten times float32's rounding."""
+DISTURBANCE, DRAWS = 1e-6, 3
+"""A share of each input's range, ten times float32's rounding, and the number of runs that are disturbed so.
+One alone may happen to leave an unstable mode nearly at rest."""
+TINY = 1e-30
+"""Keeps a tolerance or a range above zero, also in float32."""
 FREE_RUN_STEPS, LOOP_STEPS, SHORT_STEPS = 1500, 500, 200
 """The short cases, and the start of the free run, also fit a microcontroller's flash."""
 
@@ -64,12 +67,12 @@ def _resolution(values: Matrix) -> Vector:
 
 
 def _tolerance(values: Matrix, width: Vector) -> Vector:
-    return TOLERANCE * np.maximum(width, np.ptp(values, axis=0)) + 2 * _resolution(values) + 1e-30
+    return TOLERANCE * np.maximum(width, np.ptp(values, axis=0)) + 2 * _resolution(values) + TINY
 
 
-def _horizon(exact: Matrix, disturbed: Matrix, tolerance: Vector) -> int:
-    """The number of rows before the two runs part."""
-    apart = (np.abs(exact - disturbed) > tolerance / 2).any(axis=1)
+def _horizon(exact: Matrix, disturbed: Sequence[Matrix], tolerance: Vector) -> int:
+    """The number of rows before any disturbed run parts from the exact one."""
+    apart = (np.abs(exact - np.array(disturbed)) > tolerance / 2).any(axis=(0, 2))
     return int(np.argmax(np.r_[apart, True]))
 
 
@@ -86,7 +89,8 @@ def _free_run(model: Model) -> Arrays:
     u = rounded(u_middle + u_width * np.vstack([_levels(rng, n, len(u_width), hold) for n, hold in parts]))
     start = rounded(y_middle)[None]
     y = model.equation.free_run(u, start)
-    disturbed = model.equation.free_run(u + DISTURBANCE * u_width * rng.standard_normal(u.shape), start)
+    noises = DISTURBANCE * u_width * rng.standard_normal((DRAWS, *u.shape))
+    disturbed = [model.equation.free_run(u + noise, start) for noise in noises]
     tolerance = _tolerance(y, y_width)
     rows = slice(1, max(_horizon(y, disturbed, tolerance), 3))
     return {"u_start": u[0], "y_start": y[0], "u": u[rows], "y": y[rows], "y_tolerance": tolerance}
@@ -121,7 +125,7 @@ def _local(model: Model, run: Arrays) -> Arrays:
         "steps": steps[best],
         "phi": phi[best],
         "coefficients": coefficients[best].reshape(len(best), -1),
-        "coefficients_tolerance": 10 * TOLERANCE * size.ravel() + 1e-30,
+        "coefficients_tolerance": 10 * TOLERANCE * size.ravel() + TINY,
         "y": y[best],
         # offset + coefficients . phi carries the rounding of every term's level, and their errors in the run.
         "y_tolerance": (1 + size[:, model.lags.terms[:, 0] < y.shape[1]].sum(axis=1)) * run["y_tolerance"]
@@ -140,7 +144,7 @@ def _replay(model: Model, loops: Sequence[Loop]) -> Arrays:
     y = rounded(y_middle + y_width * (sweep + 0.002 * rng.standard_normal((SHORT_STEPS, len(loops)))))
     r = rounded(y_middle + y_width * (sweep + _levels(rng, SHORT_STEPS, len(loops), 10) ** 3))
     y[[20, 21, 90]], y[50, 0], r[70, -1] = np.nan, np.inf, np.nan
-    u_width = np.maximum(u_width, 1e-3 * np.abs(u_middle) + 1e-30)
+    u_width = np.maximum(u_width, 1e-3 * np.abs(u_middle) + TINY)
     limits = rounded(u_middle[:, None] + u_width[:, None] * [-0.7, 0.6])
     u_start, y_start, u = rounded(u_middle - 0.6 * u_width), rounded(y_middle), np.empty(y.shape)
     for i, loop in enumerate(loops):
@@ -166,16 +170,21 @@ def loop_vectors(model: Model, loops: Sequence[Loop], steps: int) -> Arrays:
         "due": np.diff(ticks, axis=0) > 0,
     }
     y, u = _closed_loop(model, loops, case, np.zeros((steps, len(loops))))
-    disturbed = _closed_loop(model, loops, case, DISTURBANCE * u_width * rng.standard_normal(u.shape))
+    # A target rounds its commands, and without limits they may go far beyond the inputs' ranges.
+    reach = np.maximum(u_width, np.ptp(u, axis=0)) + TINY
+    loads = np.maximum(DISTURBANCE * reach, _resolution(u)) * rng.standard_normal((DRAWS, *u.shape))
+    disturbed = [np.hstack(_closed_loop(model, loops, case, load)) for load in loads]
 
-    # Where a measurement rounds the other way, the command moves by that much times the controller's gain.
+    # The rounding of a command moves an output by about the same share of its range. Where a measurement
+    # rounds the other way, the command moves by that much times the controller's gain.
+    rounding = _resolution(y) + y_width[outputs] * np.max(_resolution(u) / reach)
     gains = []
     for pid in (loop.pid for loop in loops):
         kp, ki, kd, tf = np.abs(pid.table.T)
         gains.append(np.max(kp + ki * pid.dt + 2 * kd / (tf + pid.dt)))
-    y_tolerance = _tolerance(y, y_width[outputs]) + 4 * _resolution(y)
-    u_tolerance = _tolerance(u, u_width) + 4 * np.array(gains) * _resolution(y)
-    rows = max(min(_horizon(y, disturbed[0], y_tolerance), _horizon(u, disturbed[1], u_tolerance)), 2)
+    y_tolerance = _tolerance(y, y_width[outputs]) + 4 * rounding
+    u_tolerance = _tolerance(u, u_width) + 4 * np.array(gains) * rounding
+    rows = max(_horizon(np.hstack([y, u]), disturbed, np.r_[y_tolerance, u_tolerance]), 2)
     case |= {name: case[name][:rows] for name in ("setpoint", "fault", "due")}
     return case | {"y": y[:rows], "u": u[:rows], "y_tolerance": y_tolerance, "u_tolerance": u_tolerance}
 

@@ -118,6 +118,24 @@ def test_an_unstable_model_and_a_faster_controller_export(tmp_path):
         assert pwlnn.export(tmp_path, model, scheduled_pid(model, dt=dt)).checks
 
 
+def test_a_loop_that_runs_away_without_limits_exports(tmp_path):
+    poles = 0.8920068188663027, 0.9872219509735504, 0.9466460873223896
+    model = plant_model("tanh", 30, poles, (7, 6), middle=0.0, width=0.1, dt=1000.0, seed=77)
+    assert pwlnn.export(tmp_path, model, scheduled_pid(model, limits=None)).checks
+
+
+def test_a_fast_plant_whose_input_has_a_large_offset_exports(tmp_path):
+    model, offset = plant_model(poles=(0.5,)), 101325.0
+    shift = offset * (model.lags.terms[:, 0] == 1)
+    model = replace(
+        model,
+        equation=replace(model.equation, network=replace(model.network, center=model.network.center + shift)),
+        inputs=(replace(model.inputs[0], low=offset, high=offset + 100),),
+        region=replace(model.region, center=model.region.center + shift),
+    )
+    assert pwlnn.export(tmp_path, model, scheduled_pid(model, limits=(offset, offset + 100))).checks
+
+
 def test_exporting_again_replaces_the_bundle_and_nothing_else(folder, model):
     sketch = folder / "c/arduino/pwlnn_control/pwlnn_control.ino"
     sketch.write_text("my settings")
