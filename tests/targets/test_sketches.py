@@ -14,6 +14,7 @@ import pwlnn
 from pwlnn.edge.link import connect, signed
 from pwlnn.errors import DeviceError
 
+FIRMWARE = ROOT / "deploy/arduino/pwlnn_device/pwlnn_device.ino"
 FILLED = {
     "/* setpoint */ NAN": "55",
     "/* safe */ NAN": "4",
@@ -23,6 +24,7 @@ FILLED = {
     "  return s.at0 +": "  if (analogRead(A0) == 0) return NAN;\n  return s.at0 +",
 }
 SAFE_DUTY = 10
+STALL = "while (analogRead(A0) > 1000) {}"
 
 
 class Uno:
@@ -71,6 +73,17 @@ def uno(tmp_path_factory):
     return start
 
 
+def build_edited(sketch, edits, build):
+    text = sketch.read_text(encoding="utf-8")
+    for old, new in edits.items():
+        assert old in text
+        text = text.replace(old, new)
+    sketch.write_text(text, encoding="utf-8")
+    elf, warnings = build_sketch(sketch, build)
+    assert not warnings
+    return elf
+
+
 @pytest.fixture(scope="module")
 def controller(tmp_path_factory):
     """Builds the exported sketch with some of its text replaced. One build folder compiles the core once."""
@@ -80,14 +93,7 @@ def controller(tmp_path_factory):
         model = plant_model(dt=dt, u_lags=(1, 2, 3))
         pwlnn.export(folder / name, model, scheduled_pid(model, **pid))
         sketch = folder / name / "c/arduino/pwlnn_control/pwlnn_control.ino"
-        text = sketch.read_text(encoding="utf-8")
-        for old, new in edits.items():
-            assert old in text
-            text = text.replace(old, new)
-        sketch.write_text(text, encoding="utf-8")
-        elf, warnings = build_sketch(sketch, folder / "build")
-        assert not warnings
-        return shutil.copy(elf, folder / f"{name}.elf")
+        return shutil.copy(build_edited(sketch, edits, folder / "build"), folder / f"{name}.elf")
 
     return build
 
@@ -123,7 +129,7 @@ def test_the_sketch_follows_the_python_controller_and_fits_an_uno(uno, filled):
         assert "y_model:" in board.text
     text, data, bss = map(int, succeed("avr-size", filled).splitlines()[1].split()[:3])
     assert text + data <= 16 * 1024
-    assert data + bss + board.stack <= 512 + 157  # The Arduino core's serial buffers take 157 bytes.
+    assert data + bss + board.stack <= 512
 
 
 @pytest.mark.parametrize(
@@ -138,6 +144,16 @@ def test_a_fault_leaves_the_sketch_at_the_safe_value(uno, filled, volts, millise
         board.volts = 2.5
         assert board.wait(1200) == SAFE_DUTY
         assert cause in board.text
+
+
+def test_a_sensor_that_stalls_the_sketch_leaves_it_at_the_safe_value(uno, controller):
+    with uno(controller("stalling", FILLED | {"return s.at0 +": STALL + " return s.at0 +"})) as board:
+        assert board.wait(2300) > SAFE_DUTY
+        board.volts = 5.0
+        assert board.wait(4200) == SAFE_DUTY
+        board.volts = 2.5
+        assert board.wait(100) == SAFE_DUTY
+        assert "stalled" in board.text
 
 
 def test_the_sketch_holds_through_a_few_bad_readings(uno, filled):
@@ -157,10 +173,24 @@ def test_the_sketch_reports_a_period_that_it_cannot_keep(uno, controller):
 
 @pytest.fixture(scope="module")
 def firmware(tmp_path_factory):
-    sketch = ROOT / "deploy/arduino/pwlnn_device/pwlnn_device.ino"
-    elf, warnings = build_sketch(sketch, tmp_path_factory.mktemp("firmware"))
+    elf, warnings = build_sketch(FIRMWARE, tmp_path_factory.mktemp("firmware"))
     assert not warnings
     return elf
+
+
+@pytest.fixture(scope="module")
+def adapted(tmp_path_factory):
+    """The firmware with a second actuator, and with a sensor that blocks at 5 V."""
+    folder = tmp_path_factory.mktemp("adapted")
+    edits = {
+        "drive[%]": "drive[%],fan[%]",
+        "ACTUATORS = 1": "ACTUATORS = 2",
+        "{100}": "{100, 100}",
+        "int /* which */, float value) { analogWrite(9,": "int which, float value) { analogWrite(9 + which,",
+        "return (float)analogRead": STALL + " return (float)analogRead",
+    }
+    copy = shutil.copytree(FIRMWARE.parent, folder / FIRMWARE.stem)
+    return build_edited(copy / FIRMWARE.name, edits, folder / "build")
 
 
 def test_the_firmware_obeys_the_host_and_its_watchdog(uno, firmware):
@@ -181,6 +211,33 @@ def test_the_firmware_obeys_the_host_and_its_watchdog(uno, firmware):
         assert board.duty == 51
         with pytest.raises(DeviceError, match="watchdog"):
             device.read()
+
+
+def test_a_sensor_that_stalls_the_firmware_leaves_it_at_the_safe_value(uno, adapted):
+    with uno(adapted) as board:
+        device = connect(board, 1.0)
+        device.arm({0: 20.0}, 60.0)
+        device.write({0: 100.0})
+        assert board.wait(4200) == 255
+        board.volts = 5.0
+        device.read()
+        assert board.wait(4200) == 51
+        board.volts = 2.5
+        device.write({0: 100.0})
+        assert board.duty == 51
+        with pytest.raises(DeviceError, match="watchdog"):
+            device.read()
+
+
+def test_a_new_host_does_not_leave_on_what_a_dead_one_drove(uno, adapted):
+    with uno(adapted) as board:
+        device = connect(board, 1.0)
+        device.arm({0: 20.0}, 60.0)
+        device.write({0: 100.0})
+        device.arm({0: 20.0}, 60.0)
+        assert board.duty == 255
+        device.arm({1: 0.0}, 60.0)
+        assert board.duty == 51
 
 
 def test_the_firmware_ignores_damaged_commands(uno, firmware):

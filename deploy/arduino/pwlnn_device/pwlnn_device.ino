@@ -1,7 +1,7 @@
 /* Makes an Arduino a device for `pwlnn record`, `pwlnn run` and `run.py control`. docs/serial.md has the protocol.
  *
  * As it stands it drives PWM on pin 9 in percent, and reads A0 in volts. Change the first section for your plant.
- * If commands stop, a watchdog sets the actuators to their safe values.
+ * If commands stop or the sketch stalls, a watchdog sets the actuators to their safe values.
  */
 
 // ---- Your plant ----
@@ -15,13 +15,13 @@ const float LOWEST[ACTUATORS] = {0}, HIGHEST[ACTUATORS] = {100}, AT_START[ACTUAT
 
 void writeActuator(int /* which */, float value) { analogWrite(9, (int)(2.55f * value + 0.5f)); }
 
-// Return NAN when there is no fresh reading. Do not wait here: the watchdog runs between calls.
+// Return NAN when there is no fresh reading. Do not wait here: the host needs its answer within a period.
 float readSensor(int /* which */) { return (float)analogRead(A0) * (5.0f / 1023.0f); }
 
 // ---- The protocol ----
 
 float applied[ACTUATORS], safe[ACTUATORS];
-bool armed;
+volatile bool armed, alive, stalled;
 unsigned long watchdogMillis, lastCommand;
 char line[32 + 16 * ACTUATORS];
 size_t length;
@@ -63,11 +63,34 @@ class Reply : public Print {
 // NaN leaves an actuator as it is.
 void apply(const float *values) {
   for (int i = 0; i < ACTUATORS; i++) {
-    if (values[i] != values[i]) continue;
+    if (isnan(values[i])) continue;
     applied[i] = values[i] < LOWEST[i] ? LOWEST[i] : values[i] > HIGHEST[i] ? HIGHEST[i] : values[i];
     writeActuator(i, applied[i]);
   }
 }
+
+// On an AVR, the watchdog timer catches a loop() that has stalled, as on a stuck I2C bus.
+#ifdef WDTCSR
+ISR(WDT_vect) {
+  if (!alive && armed && !stalled) {
+    stalled = true;
+    interrupts();  // writeActuator may need them.
+    apply(safe);
+  }
+  alive = false;
+  WDTCSR |= _BV(WDIE);  // The chip keeps this bit, but simavr 1.6 clears it.
+}
+
+void watchForStalls() {
+  noInterrupts();
+  MCUSR = 0;
+  WDTCSR = _BV(WDCE) | _BV(WDE);
+  WDTCSR = _BV(WDIE) | _BV(WDP2) | _BV(WDP1) | _BV(WDP0);  // An interrupt every 2 s, and no reset.
+  interrupts();
+}
+#else
+void watchForStalls() {}
+#endif
 
 // Whether `text` is one number for each actuator.
 bool parseValues(char *text, float *values) {
@@ -107,6 +130,10 @@ void obey() {
     char *rest;
     const unsigned long wait = strtoul(line + 4, &rest, 10);
     if (wait == 0 || !parseValues(rest, values)) return;
+    // A host that died may have left on an actuator that the new one does not drive.
+    for (int i = 0; i < ACTUATORS; i++)
+      if (!isnan(values[i])) safe[i] = NAN;
+    if (armed) apply(safe);
     memcpy(safe, values, sizeof safe);
     watchdogMillis = wait;
     lastCommand = millis();
@@ -120,11 +147,13 @@ void obey() {
 void setup() {
   apply(AT_START);
   Serial.begin(115200);
+  watchForStalls();
 }
 
 void loop() {
-  if (armed && millis() - lastCommand > watchdogMillis) {
-    armed = false;
+  alive = true;
+  if (armed && (stalled || millis() - lastCommand > watchdogMillis)) {
+    armed = stalled = false;
     apply(safe);
   }
   const int character = Serial.read();
