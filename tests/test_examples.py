@@ -1,22 +1,36 @@
+import re
 import runpy
 import sys
+import tempfile
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 
-EXAMPLES = Path(__file__).parents[2] / "examples"
+EXAMPLES = Path(__file__).parents[1] / "examples"
 
 
 @pytest.fixture
-def quick(monkeypatch, capsys, tmp_path):
+def example(monkeypatch, capsys):
     def run(name, *arguments):
-        monkeypatch.setattr(sys, "argv", [name, *arguments, "--quick", "--jobs", "1", "-o", str(tmp_path)])
+        monkeypatch.setattr(sys, "argv", [name, *map(str, arguments)])
         runpy.run_path(str(EXAMPLES / name), run_name="__main__")
         return capsys.readouterr().out
 
     return run
+
+
+@pytest.fixture
+def quick(example, tmp_path):
+    return lambda name, *arguments: example(name, *arguments, "--quick", "--jobs", 1, "-o", tmp_path)
+
+
+def test_every_example_has_a_test():
+    tests = "".join(
+        Path(__file__).with_name(name).read_text("utf-8") for name in ("test_examples.py", "test_docs.py")
+    )
+    assert [path.name for path in EXAMPLES.glob("*.py") if f'"{path.name}"' not in tests] == []
 
 
 def test_the_first_paper_matches_table_iii_and_shows_the_plateau(quick, tmp_path):
@@ -51,3 +65,24 @@ def test_the_second_paper_reads_a_file(quick, tmp_path):
     people.to_csv(tmp_path / "people.csv", index=False)
     assert "simulated" not in quick("activations_and_learning_rates.py", str(tmp_path / "people.csv"))
     assert pd.read_csv(tmp_path / "runs.csv").accuracy.max() > 0.97
+
+
+def test_the_schedule_beats_the_best_single_pi_on_the_true_tank(example):
+    text = example("schedule_a_tank.py", 5000)
+    assert float(re.search(r"scheduled PI has an IAE of (\d+)", text)[1]) < 0.7 * 10450
+
+
+def test_retuning_follows_the_set_point_but_its_gains_jump(example, tmp_path):
+    text = example("retune_every_sample.py", 3000, tmp_path / "run.png")
+    retuned, scheduled = (list(map(float, row)) for row in re.findall(r"IAE (\S+),.*jump (\S+)", text))
+    assert max(retuned[0], scheduled[0]) < 0.5693 * 60  # The best single PI's.
+    assert retuned[1] > scheduled[1] and (tmp_path / "run.png").exists()
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs pseudo-terminals")
+def test_the_simulated_device_is_held_at_its_set_point_against_a_load(example, tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    example("simulated_device.py")
+    (log,) = tmp_path.glob("*/run.csv")
+    run = pd.read_csv(log)
+    assert run["rise (K)"][run["time (s)"] > 4].median() == pytest.approx(45, abs=1.5)
