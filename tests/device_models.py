@@ -26,7 +26,7 @@ def random_network(activation="sls", inputs=5, neurons=7, outputs=1, bypass=True
 
 def plant_model(
     activation="sls", neurons=15, poles=(0.95, 0.6), u_lags=(2, 3), inputs=1, outputs=1, middle=50.0,
-    width=60.0, speed=None, dt=1.0, names=("u", "y"), seed=0,
+    width=60.0, speed=None, dt=1.0, names=("u", "y"), seed=0, unit="°C",
 ):  # fmt: skip
     """A plant with these poles and a mild nonlinearity. Inputs from 0 to 100 span the outputs' `width`.
 
@@ -72,7 +72,7 @@ def plant_model(
         tuple(
             Output(
                 name(names[1], o, outputs),
-                "°C",
+                unit,
                 middle - width / 2,
                 middle + width / 2,
                 integrating=bool(speed),

@@ -8,6 +8,8 @@ from typing import Any, Callable, Dict, Iterator, Tuple
 
 # SIGTSTP (Ctrl-Z) too: a suspended loop would leave its actuator as it was.
 STOP_SIGNALS = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGTSTP", "SIGBREAK")
+TOO_MANY_MISSED, TOO_OFTEN_MISSED = 5, 0.1
+"""A loop cannot keep its period once it has missed this many deadlines, and this share of all."""
 
 
 class Stop:
@@ -68,11 +70,11 @@ class Clock:
             now = time.perf_counter()
             if now >= due or self._stop.reason:
                 return now
-            time.sleep(min(due - now, 0.05))
+            time.sleep(min(due - now, 0.05))  # A handled signal does not end a sleep.
 
     def _count(self, missed: int) -> None:
         self.missed += missed
-        if not self._reported and self.missed >= max(5, 0.1 * self.samples):
+        if not self._reported and self.missed >= max(TOO_MANY_MISSED, TOO_OFTEN_MISSED * self.samples):
             self._reported = True
             self._warn(
                 f"Cannot keep the period of {self.dt:g} s: {self.missed} deadlines were missed in "

@@ -9,16 +9,21 @@ from typing import Any, Dict, List, NamedTuple, Optional, Sequence, Tuple
 import numpy as np
 
 from ..errors import OptionError
-from .drive import Actuator, Messages, Say, Task, check_range, drive, find_channel
+from .drive import Actuator, Messages, Say, Task, check_range, check_safe, drive, find_channel
 from .graphs import Bundle, Stepper
 from .journal import Journal
 from .link import BAUD, Channel, Device, Reading, connect
 from .monitor import Monitor
 from .port import Port
 from .safety import FrozenGuard, Guard
+from .units import unit_key
 
 Profile = Tuple[Sequence[float], Sequence[float]]
 """Rising times in seconds, and the set points that start at them. The first also holds before its time."""
+LATEST_START = 1e8
+"""Three years in seconds. A profile that starts later has dates for its times."""
+HELD_TOLERANCE = 0.1
+"""The share of its range by which an input that no loop drives may differ from its value in the tuning."""
 
 
 class Settings(NamedTuple):
@@ -68,11 +73,10 @@ def _checked(bundle: Bundle, loop: Dict[str, Any], settings: Settings, messages:
     limits, frozen = settings.limits or loop["limits"], settings.frozen
     check_range(limits, "--limits")
     check_range(settings.trip, "--trip", finite=False)
-    if not abs(settings.safe) < 1e38:
-        raise OptionError(f"--safe is {settings.safe:g}. Give the value that {u} takes after a fault.")
+    check_safe(settings.safe)
     if frozen is not None and not frozen > 0:
         raise OptionError(f"--frozen is {frozen:g}. Give seconds above 0, or inf for never.")
-    if settings.setpoint[0][0] > 1e8:
+    if settings.setpoint[0][0] > LATEST_START:
         raise OptionError("The set points' times look like dates. Give seconds from the start of the run.")
     for value in settings.setpoint[1]:
         if not settings.trip[0] < value < settings.trip[1]:
@@ -98,9 +102,8 @@ def _places(manifest: Dict[str, Any], device: Device, names: Dict[str, str]) -> 
         if name not in signals:
             raise OptionError(f'--map: the model has no signal "{name}". Choose from {", ".join(signals)}.')
         find_channel(other, channels, "signal")
-    if len(signals) == len(channels) == 2 and not names:
-        return [0, 1]
-    wanted = [names.get(name, name) for name in signals]
+    defaults = theirs if len(signals) == len(channels) == 2 else signals
+    wanted = [names.get(name, default) for name, default in zip(signals, defaults)]
     return [theirs.index(name) if name in theirs else None for name in wanted]
 
 
@@ -115,7 +118,7 @@ class _Control(Task):
     ) -> None:
         super().__init__(device)
         manifest, first_output = bundle.manifest, len(device.inputs)
-        self._bundle, self._settings, self._messages = bundle, settings, messages
+        self._bundle, self._settings, self._messages, self._mapped = bundle, settings, messages, set(names)
         self._places, self._inputs = _places(manifest, device, names), len(manifest["inputs"])
         self._signals = [
             Channel(one["name"], one["unit"]) for one in manifest["inputs"] + manifest["outputs"]
@@ -134,6 +137,11 @@ class _Control(Task):
             self.actuators.append(Actuator(u, low, high, one.safe))
             self.guards[y] = Guard(name, one.trip)
             self._frozen.append(FrozenGuard(name, (low, high), one.safe, one.frozen or math.inf))
+            least, most = min(one.setpoint[1]), max(one.setpoint[1])
+            messages.note(
+                f"{device.inputs[u].label}, from {low:g} to {high:g} and safe at {one.safe:g}, is to hold "
+                f"{device.outputs[y].label} at {least:g}" + (f" to {most:g}." if most > least else ".")
+            )
         known = [(signal, place) for signal, place in zip(self._signals, self._places) if place is not None]
         device.wanted = {place - first_output for _, place in known if place >= first_output}
         self.columns = [signal.label for signal, _ in known]
@@ -144,11 +152,19 @@ class _Control(Task):
             )
 
     def _channel(self, signal: int, channels: List[Channel], first: int, kind: str) -> int:
-        place, name = self._places[signal], self._signals[signal].name
+        """The number, among the device's `channels`, of a signal that a loop uses."""
+        place, (name, unit) = self._places[signal], self._signals[signal]
         if place is None or not 0 <= place - first < len(channels):
             raise OptionError(
                 f'The device has no {kind} "{name}", only {", ".join(one.name for one in channels)}. '
                 f'Say which is meant, as in --map "{name}={channels[0].name}".'
+            )
+        theirs = channels[place - first]
+        # A set point in °C would drive a heater without end against a reading in volts.
+        if name not in self._mapped and len({unit_key(unit), unit_key(theirs.unit)} - {""}) > 1:
+            raise OptionError(
+                f"The model has {name} in {unit}, but the device has {theirs.name} in {theirs.unit}. Make the "
+                f'device use {unit} or, if the two are the same, say so with --map "{name}={theirs.name}".'
             )
         return place - first
 
@@ -193,7 +209,7 @@ class _Control(Task):
             self.monitor, self._monitor_start = Monitor(self._bundle, u, y, self._messages.warn), self._k
             driven = [loop["input"] for loop in self._bundle.loops]
             for i, (one, held) in enumerate(zip(manifest["inputs"], manifest["resting_inputs"])):
-                if i not in driven and abs(u[i] - held) > 0.1 * (one["high"] - one["low"]):
+                if i not in driven and abs(u[i] - held) > HELD_TOLERANCE * (one["high"] - one["low"]):
                     self._messages.warn(
                         f"{one['name']} is {u[i]:g}, but the tuning took it to be {held:.4g}."
                     )

@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from contextlib import suppress
-from typing import Any, Callable, Dict, List, NamedTuple, Sequence
+from typing import Any, Callable, Dict, Iterable, List, NamedTuple, Sequence, Tuple
 
 from ..errors import DeviceError, OptionError, PwlnnError
 from .clock import Clock, Stop
@@ -12,6 +12,14 @@ from .link import Channel, Commands, Device, Reading
 from .safety import Guard
 
 Say = Callable[[str], None]
+
+SAFE = "The safe value is applied."
+SAFE_ATTEMPTS = 3
+WATCHDOG_SLACK = 2.0
+"""Seconds for which this computer may be busy elsewhere before the device gives up on it."""
+IGNORED_SHARE, IGNORED_SAMPLES = 0.02, 5
+"""A device that misses its command by this share of the range, this many times, has limits of its own."""
+MOST_WARNINGS = 100
 
 
 class Messages:
@@ -26,7 +34,7 @@ class Messages:
             self._say(message)
 
     def warn(self, message: str) -> None:
-        if len(self.warnings) < 100:
+        if len(self.warnings) < MOST_WARNINGS:
             self.warnings.append(message)
         self.note("Warning: " + message)
 
@@ -64,6 +72,11 @@ def check_range(pair: Sequence[float], option: str, finite: bool = True) -> None
         raise OptionError(f"{option} is {pair[0]:g} {pair[1]:g}. Give two numbers, the lower first.")
 
 
+def check_safe(value: float) -> None:
+    if not abs(value) < 1e38:  # The device reads it as a float32.
+        raise OptionError(f"--safe is {value:g}. Give the value that the actuator takes after a fault.")
+
+
 def find_channel(name: str, channels: Sequence[Channel], kind: str) -> int:
     names = [channel.name for channel in channels]
     if name not in names:
@@ -85,7 +98,8 @@ def drive(
             "This firmware has no watchdog: if the computer dies, the heaters stay on. Stay with it."
         )
     journal.header(task.columns)
-    safe, watchdog = {one.channel: one.safe for one in task.actuators}, 2 * dt + device.timeout + 2.0
+    safe = {one.channel: one.safe for one in task.actuators}
+    watchdog = 2 * dt + device.timeout + WATCHDOG_SLACK
     with Stop() as stop:
         clock = Clock(dt, stop, messages.warn)
         try:
@@ -106,15 +120,17 @@ def drive(
     return dict(summary, safe=bool(safe), warnings=messages.warnings, **clock.summary())
 
 
-def _loop(device: Device, task: Task, ticks: Any, journal: Journal, messages: Messages) -> None:
+def _loop(
+    device: Device, task: Task, ticks: Iterable[Tuple[int, float]], journal: Journal, messages: Messages
+) -> None:
     commands: Commands = {}
     ignored: Counter = Counter()
     for k, time in ticks:
         reading = device.read()
         for one in task.actuators:
             error = abs(reading.u[one.channel] - commands.get(one.channel, math.nan))
-            ignored[one] += error > 0.02 * (one.high - one.low) + device.resolution
-            if ignored[one] == 5:
+            ignored[one] += error > IGNORED_SHARE * (one.high - one.low) + device.resolution
+            if ignored[one] == IGNORED_SAMPLES:
                 ignored[one] += 1
                 messages.warn(
                     f"The device applies {reading.u[one.channel]:g} to {device.inputs[one.channel].name} "
@@ -144,28 +160,20 @@ def _apply(
     journal.row(time, task.row(time, Reading(u, reading.y)))
 
 
-SAFE = "The safe value is applied."
-
-
 def _make_safe(device: Device, safe: Commands, watchdog: float) -> str:
     """Send `safe` until the device confirms it, and say how that went."""
     if not safe:
         return ""
-    outcome = "The safe value was sent, but the device did NOT confirm it"
-    try:
-        for _ in range(3):
-            device.arm(
-                safe, watchdog
-            )  # A device that was reset, or whose watchdog ran out, ignores commands.
+    outcome, slack = "The safe value could NOT be sent", device.resolution + 1e-6
+    for _ in range(SAFE_ATTEMPTS):
+        with suppress(DeviceError):  # A write that timed out may succeed the next time.
+            # A device that was reset, or whose watchdog ran out, ignores commands.
+            device.arm(safe, watchdog)
             device.write(safe)
+            outcome = "The safe value was sent, but the device did NOT confirm it"
             applied = device.applied()
-            if all(
-                math.isclose(applied[i], u, rel_tol=1e-5, abs_tol=device.resolution + 1e-6)
-                for i, u in safe.items()
-            ):
+            if all(math.isclose(applied[i], u, rel_tol=1e-5, abs_tol=slack) for i, u in safe.items()):
                 return SAFE
-    except DeviceError:
-        outcome = "The safe value could NOT be sent"
     fallback = f"its watchdog acts within {watchdog:.3g} s" if device.has_watchdog else "cut its power"
     return f"{outcome}: {fallback}."
 

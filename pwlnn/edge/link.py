@@ -12,6 +12,8 @@ from .port import Port
 BAUD = 115200
 BOOT_SECONDS = 6.0
 """Opening the port resets an Uno, which then takes a second or two to start."""
+SHORTEST_WAIT, LONGEST_WAIT = 0.25, 2.0
+"""A reply may take one period, but within these seconds."""
 
 Commands = Dict[int, float]
 """Values by the device's input number. Other inputs are left alone."""
@@ -171,7 +173,7 @@ class TCLab(Device):
 
 def connect(port: Port, dt: float) -> Device:
     """The device on `port`, known by its reply to VER, for a loop with the period `dt`."""
-    timeout, heard = min(max(dt, 0.25), 2.0), ""
+    timeout, heard = min(max(dt, SHORTEST_WAIT), LONGEST_WAIT), ""
     give_up = time.perf_counter() + BOOT_SECONDS
     while time.perf_counter() < give_up:
         port.send("VER")

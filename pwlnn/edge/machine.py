@@ -33,7 +33,7 @@ def machine() -> Dict[str, Any]:
 
 def _text(path: str) -> Optional[str]:
     try:
-        return Path(path).read_text(errors="replace").strip("\0\n ")
+        return Path(path).read_text(encoding="utf-8", errors="replace").strip("\0\n ")
     except OSError:
         return None
 

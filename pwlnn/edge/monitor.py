@@ -11,6 +11,8 @@ PERSISTENCE = 5
 """Samples in a row that make a warning."""
 MISMATCH = 0.15
 """The share of an output's range by which the free run may miss it, on top of the noise."""
+LONGEST_CATCH_UP = 1000
+"""Steps of the model in one sample. More would hold up the loop."""
 
 
 class _Alarm:
@@ -53,7 +55,8 @@ class Monitor:
         """Take the measurements at `time` seconds from the start, and the inputs that then begin."""
         due = int(time / self._dt + 1e-6) + 1 - self._steps
         self._steps += due
-        for _ in range(min(due - 1, 1000)):  # Samples that were skipped, or that the controller does not take
+        # Samples that were skipped, or that the controller does not take
+        for _ in range(min(due - 1, LONGEST_CATCH_UP)):
             self._y = self._model.step(self._u, self._y)
         self._u = np.where(np.isfinite(u), u, self._u)
         if due < 1:

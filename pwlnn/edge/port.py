@@ -1,6 +1,7 @@
 """Whole lines over a serial port, with deadlines, and one kind of error for every way a port can fail."""
 
 import os
+import sys
 import time
 from typing import Iterator, Tuple, Type
 
@@ -11,7 +12,7 @@ from ..errors import DeviceError
 LONGEST_LINE = 4096
 # pyserial's own errors are OSErrors. It raises the other two for a speed that a port cannot have.
 PORT_ERRORS: Tuple[Type[Exception], ...] = (OSError, ValueError, OverflowError)
-if os.name == "posix":
+if sys.platform != "win32":
     import termios
 
     PORT_ERRORS += (termios.error,)

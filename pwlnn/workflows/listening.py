@@ -24,6 +24,11 @@ PAIR = re.compile(
 NOTHING_HEARD = "Check --baud. If the device waits to be asked, as the TCLab does, give --dt or --signal."
 SETTLING_LINES, SETTLING_SECONDS = 6, 1.0
 """The columns are fixed once some line's form has come back, and this many lines or seconds have passed."""
+MOST_WAITING = 100
+"""Lines after which the columns are fixed even if no two were alike."""
+HINT_SECONDS = 5.0
+LATE_NAME_LINES, MOST_LATE_NAMES = 3, 1000
+"""A new name that comes this often is a signal, not noise. Only so many names are counted."""
 
 
 class Line(NamedTuple):
@@ -61,7 +66,10 @@ def listen(port: Port, journal: Journal, duration: float, messages: Messages) ->
             while not stop.reason and time.perf_counter() - start < duration:
                 text = next(port.lines(0.05), None)
                 table.take(time.perf_counter() - start, text)
-                if not (hinted or table.waiting or table.columns) and time.perf_counter() - start > 5:
+                if (
+                    not (hinted or table.waiting or table.columns)
+                    and time.perf_counter() - start > HINT_SECONDS
+                ):
                     hinted = True
                     messages.note(f"No numbers yet. {NOTHING_HEARD}")
         except DeviceError as error:
@@ -101,7 +109,7 @@ class _Table:
         if self.waiting:
             repeated = len({tuple(line.values) for line in self.waiting}) < len(self.waiting)
             ripe = len(self.waiting) >= SETTLING_LINES or elapsed - self.waiting[0].time > SETTLING_SECONDS
-            if (repeated and ripe) or len(self.waiting) > 100:
+            if (repeated and ripe) or len(self.waiting) > MOST_WAITING:
                 self.settle()
 
     def settle(self) -> None:
@@ -128,9 +136,9 @@ class _Table:
     def _write(self, line: Line) -> None:
         known = [name for name in line.values if name in self.columns]
         for name in line.values.keys() - known:
-            if len(self._strangers) < 1000:
+            if len(self._strangers) < MOST_LATE_NAMES:
                 self._strangers[name] += 1
-                if self._strangers[name] == 3:
+                if self._strangers[name] == LATE_NAME_LINES:
                     what = f'"{name}"' if isinstance(name, str) else f"A number in column {name + 1}"
                     self.messages.warn(
                         f"{what} was not in the first lines, so it is not logged. Record again."

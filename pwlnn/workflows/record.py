@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from pwlnn.arrays import Matrix
-from pwlnn.edge.drive import Actuator, Messages, Task, check_range, describe, drive, find_channel
+from pwlnn.edge.drive import Actuator, Messages, Task, check_range, check_safe, describe, drive, find_channel
 from pwlnn.edge.journal import Journal
 from pwlnn.edge.link import BAUD, Device, Reading, connect
 from pwlnn.edge.port import Port
@@ -20,7 +20,7 @@ from pwlnn.results import Result
 from pwlnn.signals.excitation import MAX_SAMPLES, SIGNALS
 from pwlnn.workflows.listening import listen
 
-DEFAULT_SAMPLES = 2000
+DEFAULT_SAMPLES, DEFAULT_HOLDS = 2000, 50
 
 
 @dataclass(frozen=True, repr=False)
@@ -95,10 +95,9 @@ def _check_driving(
         return
     if signal not in SIGNALS:
         raise OptionError(f'There is no signal "{signal}". Choose from {", ".join(SIGNALS)}.')
-    if limits is None or safe is None or not abs(safe) < 1e38:
-        raise OptionError(
-            "A signal needs --limits LO HI to stay within, and a finite --safe VALUE to end on."
-        )
+    if limits is None or safe is None:
+        raise OptionError("A signal needs --limits LO HI to stay within, and a --safe VALUE to end on.")
+    check_safe(safe)
     check_range(limits, "--limits")
     check_range(trip or (0, 1), "--trip", finite=False)
 
@@ -117,9 +116,9 @@ def _values(signal: str, samples: float, count: int, limits: Any, hold: float | 
             f"That is over {MAX_SAMPLES:,} samples. Give a shorter --duration or a longer --dt."
         )
     rows = math.ceil(samples)
-    pace = max(round(hold), 1) if hold else None if count == 1 else math.ceil(rows / 50)
-    generate: Any = SIGNALS[signal]
     ordered = signal == "steps" and count == 1
+    pace = max(round(hold), 1) if hold else None if ordered else math.ceil(rows / DEFAULT_HOLDS)
+    generate: Any = SIGNALS[signal]
     return generate(rows * count, limits, pace, seed=None if ordered else seed).reshape(count, rows).T
 
 

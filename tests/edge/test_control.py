@@ -21,7 +21,7 @@ from pwlnn.edge.journal import Journal
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs pseudo-terminals")
 
 DT, SAFE = 0.02, 3.0
-MODEL = plant_model(neurons=0, dt=DT, middle=40.0, names=("valve", "rise"))
+MODEL = plant_model(neurons=0, dt=DT, middle=40.0, names=("valve", "rise"), unit="K")
 PID = scheduled_pid(MODEL, kp=0.6, ki=1.5, kd=0.0, limits=(30.0, 70.0), limits_assumed=True)
 
 
@@ -61,7 +61,7 @@ def test_the_loop_starts_without_a_bump_follows_the_law_and_ends_safe(cli, bundl
     resting = device.u  # 73, which the assumed limits do not reach
     done = cli("run", bundle, *options(device.port, log, "--duration", 1.5, "--json"))
     report, (header, rows) = json.loads(done.out), rows_of(log)
-    assert header == ["time (s)", "valve (%)", "rise (°C)", "rise set point"]
+    assert header == ["time (s)", "valve (%)", "rise (K)", "rise set point"]
     assert rows[0][1] == pytest.approx(resting, abs=1e-4)
     assert list(device.commands) == [*(row[1] for row in rows), SAFE]
     assert device.u == SAFE
@@ -73,7 +73,7 @@ def test_the_loop_starts_without_a_bump_follows_the_law_and_ends_safe(cli, bundl
     assert report["rows"] == len(rows) >= 75 - report["missed_deadlines"]
     assert report["jitter_max"] >= report["jitter_rms"] > 0
     assert report["provider"] == "CPUExecutionProvider"
-    assert pwlnn.read_log(log, inputs=["valve"], outputs=["rise"], dt=DT).outputs[0].unit == "°C"
+    assert pwlnn.read_log(log, inputs=["valve"], outputs=["rise"], dt=DT).outputs[0].unit == "K"
 
 
 @pytest.mark.parametrize("fault", ["silent", "garbled", "nan"])
@@ -185,6 +185,28 @@ def test_the_loop_does_not_start_without_sound_settings(arguments, message, cli,
     assert not log.exists()
 
 
+def test_a_device_that_reads_in_another_unit_is_not_driven(cli, device, log, tmp_path):
+    model = plant_model(neurons=0, dt=DT, names=("heater", "T"), unit="°F")
+    pwlnn.export(tmp_path / "oven", model, scheduled_pid(model))
+    command = ["run", tmp_path / "oven", *options(device.port, log, "--duration", 0.1)]
+    assert "The model has T in °F, but the device has rise in K" in cli(*command).err
+    assert not device.commands
+    assert cli(*command, "--map", "T=rise").status == 0
+
+
+def test_the_safe_value_is_sent_again_after_a_write_that_timed_out(run, device, monkeypatch):
+    send, failures = link.Port.send, []
+
+    def clogged(port, line):
+        if failures:
+            raise failures.pop()
+        send(port, line)
+
+    monkeypatch.setattr(link.Port, "send", clogged)
+    assert "The safe value is applied" in run(lambda: failures.extend(2 * [pwlnn.DeviceError("Lost.")])).err
+    assert device.u == SAFE
+
+
 def test_a_log_is_never_overwritten(cli, bundle, device, log):
     log.write_text("mine")
     assert "never overwritten" in cli("run", bundle, *options(device.port, log)).err
@@ -237,6 +259,7 @@ def test_two_loops_run_on_a_tclab_each_with_its_own_settings(cli, log, tmp_path)
     ):
         done = cli("run", tmp_path / "two", "--port", terminal.port, "-o", log, *given.split())
     assert "no watchdog" in done.err
+    assert "Q2 (%), from 0 to 60 and safe at 0, is to hold T2 (°C) at 70." in done.err
     header, rows = rows_of(log)
     assert [name.split(" (")[0] for name in header[1:]] == [
         "Q1",

@@ -15,6 +15,7 @@ from pwlnn.edge.graphs import Bundle
 from pwlnn.edge.link import signed, verified
 from pwlnn.edge.monitor import Monitor
 from pwlnn.edge.safety import FrozenGuard
+from pwlnn.edge.units import unit_key
 from pwlnn.errors import DataError, DeviceError
 
 
@@ -28,6 +29,20 @@ def test_any_flipped_bit_is_caught(place, bit):
     assert verified(line) == ["17", "1", "40.25", "23.5"]
     place %= len(line)
     assert not verified(line[:place] + chr(ord(line[place]) ^ 1 << bit) + line[place + 1 :])
+
+
+def test_spellings_of_a_unit_are_one_and_other_units_are_not():
+    spellings = [
+        ["°C", "ºC", "℃", "*C", "C", "degC", "deg_C", "degrees Celsius"],
+        ["°F", "Fahrenheit"],
+        ["V", "Volts"],
+        ["mV"],
+        ["°", "deg", "degrees"],
+        ["%", "percent"],
+        ["", "-"],
+    ]
+    keys = [{unit_key(unit) for unit in same} for same in spellings]
+    assert sum(map(len, keys)) == len(set.union(*keys)) == len(spellings)
 
 
 class FakeTime:
