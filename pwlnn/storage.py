@@ -49,7 +49,7 @@ def load(path: PathLike, *kinds: str) -> Any:
             raise FileError(
                 f"{path} is over {MAX_BYTES // 10**6} MB, which no saved model is. Check the path."
             )
-        envelope = msgspec.json.decode(Path(path).read_bytes(), type=_Envelope)
+        envelope = msgspec.json.decode(Path(path).read_text(encoding="utf-8-sig"), type=_Envelope)
         if envelope.format == "pwlnn" and envelope.version > VERSION:
             raise FileError(
                 f"{path} has format version {envelope.version}, and this pwlnn reads up to {VERSION}. "

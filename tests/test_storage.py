@@ -79,6 +79,12 @@ def test_any_changed_value_gives_a_working_model_or_our_error(tmp_path_factory, 
         assert np.isfinite(model.equation.free_run(np.ones((20, 1)), np.ones((1, 1)))).all()
 
 
+def test_a_file_that_a_windows_editor_saved_again_opens(tmp_path):
+    text = json.dumps(json.loads(MODEL.read_bytes()), indent=1, ensure_ascii=False)
+    (tmp_path / "m.json").write_text(text, encoding="utf-8-sig", newline="\r\n")
+    assert pwlnn.load(tmp_path / "m.json").fingerprint == pwlnn.load(MODEL).fingerprint
+
+
 def test_the_wrong_kind_of_file_or_value_is_named(tmp_path):
     with pytest.raises(pwlnn.FileError, match=r"holds a model\. Give a controller"):
         pwlnn.load(MODEL, "controller")

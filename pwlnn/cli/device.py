@@ -1,5 +1,6 @@
 """`export`, `bench`, `record`, `run`, `device`."""
 
+import sys
 import time
 from pathlib import Path
 from typing import Annotated
@@ -138,7 +139,7 @@ def device(
             print_json({"port": simulated.port, "dt": simulated.dt, "limits": facts.limits})
         else:
             print(simulated.port)
-        print(end="", flush=True)
+        sys.stdout.flush()
         say(
             f"Simulating {facts.output.label}, driven by {facts.input.label} from {facts.limits[0]:g} to "
             f"{facts.limits[1]:g}. A period of {simulated.dt:.3g} s suits it. Ctrl-C stops."

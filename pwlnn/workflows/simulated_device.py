@@ -3,6 +3,7 @@
 import math
 import os
 import select
+import sys
 import threading
 import time
 from collections import deque
@@ -60,6 +61,7 @@ class SimulatedDevice:
         self._random = np.random.default_rng(seed)
         self._safe, self._watchdog, self._expiry = math.nan, 0.0, math.inf
         self._unplugged = threading.Event()
+        self._thread: threading.Thread
 
     @property
     def y(self) -> float:
@@ -70,7 +72,7 @@ class SimulatedDevice:
         return self._expiry < math.inf
 
     def start(self) -> "SimulatedDevice":
-        if not hasattr(os, "openpty"):
+        if sys.platform == "win32":
             raise DeviceError("The simulated device needs pseudo-terminals. Use Linux, macOS or WSL.")
         import tty
 
