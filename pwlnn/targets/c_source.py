@@ -156,6 +156,7 @@ def _templates() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
         keep_trailing_newline=True,
+        optimized=False,  # Each template is rendered too few times to repay it.
     )
     templates.filters |= {
         "number": _number,
