@@ -67,6 +67,9 @@ NAMED = {
     "commented-out row": among(CLEAN, "#1.5,20,30"),
     "group names above": ",Drive,Sensor\n" + CLEAN,
     "units row": rows("{t},{u},{y}", "time,u,y\ns,%,degC\n"),
+    "a units row of dashes": rows("{u},{y}", "dt = 0.5 s\nu,y\n-,-\n"),
+    "dashes and one unit": rows("{t},{u},{y}", "time,u,y\n-,-,C\n"),
+    "a rule under the names": rows("{t:5} {u:7} {y:7}", "time        u       y\n----- ------- -------\n"),
     "units and kinds": rows(
         "{t},{k},{u},{y}", "TOA5,rig,CR1000,main\nTIMESTAMP,RECORD,u,y\nTS,RN,V,C\n,,Smp,Avg\n"
     ),
@@ -151,6 +154,7 @@ NAMED = {
     "rows that arrive in bursts": counter(lambda t: t - 0.98 * (t % 2), "t (s)"),
     "period above a count": rows("{k},{u},{y}", "Delta t,0.5\ntime,u,y\n"),
     "period above": rows("{u},{y}", "Sample interval: 500 ms\nu,y\n"),
+    "period with a decimal comma": rows("{u},{y}", "Sample interval: 500,0 ms\nu,y\n"),
     "period in a comment": rows("{k},{u},{y}", "# heater test, dt = 0.5 s, PWM period: 20 ms\nsample,u,y\n"),
     "rate above": rows("{u};{y}", "Sampling rate (Hz);2,0\nu;y\n"),
     "period beside the units": rows(

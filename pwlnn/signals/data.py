@@ -13,6 +13,7 @@ from pwlnn.results import Result
 from pwlnn.signals.resampling import SAME_PERIOD, resample_piece
 
 MAX_SAMPLES = 10_000_000  # Of one log, as read or resampled.
+HUGE = 1e100  # No measurement is larger, and squares up to this do not overflow.
 
 
 @dataclass(frozen=True)

@@ -12,8 +12,8 @@ import numpy as np
 
 from pwlnn.arrays import Vector
 from pwlnn.errors import OptionError
+from pwlnn.signals.data import MAX_SAMPLES
 
-MAX_SAMPLES = 10_000_000
 STRATA = 8
 
 

@@ -82,10 +82,13 @@ def _without_overloads(column: Vector) -> Vector:
 
 def _in_order(times: Vector, columns: list[Vector]) -> tuple[Vector, list[Vector], list[str]]:
     """Sort the rows and join those of one time. Where two give the same signal, the later stands."""
+    notes = []
+    if not (timed := ~np.isnan(times)).all():
+        times, columns = times[timed], [column[timed] for column in columns]
+        notes.append(f"Dropped {counted(len(timed) - len(times), 'row')} with a missing or stray time.")
     if (times[1:] > times[:-1]).all():
-        return times, columns, []
-    untimed = int(np.isnan(times).sum())
-    order = np.argsort(times, kind="stable")[: len(times) - untimed]  # NaN sorts last.
+        return times, columns, notes
+    order = np.argsort(times, kind="stable")
     times, columns = times[order], [column[order] for column in columns]
     new = np.diff(times, prepend=-np.inf) > 0
     slot = np.cumsum(new) - 1
@@ -96,8 +99,9 @@ def _in_order(times: Vector, columns: list[Vector]) -> tuple[Vector, list[Vector
         last = rows[np.diff(slot[rows], append=-1) != 0]
         target[slot[last]] = column[last]
         repeats = max(repeats, len(rows) - len(last))
-    dropped = ((untimed, "with a missing or stray time"), (repeats, "whose time comes again"))
-    return times[new], joined, [f"Dropped {counted(count, 'row')} {why}." for count, why in dropped if count]
+    if repeats:
+        notes.append(f"Dropped {counted(repeats, 'row')} whose time comes again.")
+    return times[new], joined, notes
 
 
 def _is_sparse(known: Mask) -> bool:
@@ -129,16 +133,16 @@ def _keep_rows(
     absent = count - len(times)
     if absent or len(far):
         at = rhythm.slots + np.repeat(firsts, ends - starts + 1)
-        t = np.interp(np.arange(count), at, rhythm.grid)
-        gridded = [np.full(count, np.nan) for _ in columns]
-        for target, column in zip(gridded, columns, strict=True):
-            target[at] = column
-        redo = np.union1d(np.setdiff1d(np.arange(len(t)), at, assume_unique=True), at[far])
+        logged = np.zeros(count, dtype=bool)
+        logged[at] = True
+        skipped = np.flatnonzero(~logged)
+        t, *gridded = (_scattered(values, logged) for values in (rhythm.grid, *columns))
+        t[skipped] = np.interp(skipped, at, rhythm.grid)
+        redo = np.union1d(skipped, at[far])
         for target, column in zip(gridded[inputs:], columns[inputs:], strict=True):
             between = interpolate(t[redo], times, column, _BRIDGE * rhythm.dt, rhythm.dt)
-            was_blank = np.zeros(len(t), dtype=bool)
-            was_blank[at] = np.isnan(column)
-            target[redo] = np.where(np.isnan(between) | was_blank[redo], target[redo], between)
+            was_blank = logged[redo] & np.isnan(target[redo])
+            target[redo] = np.where(np.isnan(between) | was_blank, target[redo], between)
     if absent:
         notes.append(
             f"Filled {counted(absent, 'sample')} that the log skips: inputs held, lone outputs interpolated."
@@ -149,9 +153,17 @@ def _keep_rows(
         count = int((moved > 1e-3 * rhythm.dt).sum())
         notes.append(f"Jitter: moved {counted(count, 'row')} onto the grid, by at most {moved.max():.2g} s.")
     for j in range(inputs):
-        if not np.isfinite(gridded[j]).all():
-            gridded[j] = hold(t, t, gridded[j], t[firsts], rhythm.dt)
+        if len(blank := np.flatnonzero(np.isnan(gridded[j]))):
+            held = hold(t[blank], t, gridded[j], t[firsts], rhythm.dt)
+            gridded[j] = gridded[j].copy()
+            gridded[j][blank] = held
     return Grid(t, gridded, rhythm.dt, False, notes), firsts
+
+
+def _scattered(values: Vector, places: Mask) -> Vector:
+    spread = np.full(len(places), np.nan)
+    spread[places] = values
+    return spread
 
 
 def _resample_rows(

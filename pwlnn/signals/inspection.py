@@ -4,7 +4,6 @@ import os
 import re
 import shlex
 import subprocess
-from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -14,10 +13,10 @@ from pwlnn.arrays import Vector
 from pwlnn.errors import DataError
 from pwlnn.results import Result, table
 from pwlnn.signals import quality
-from pwlnn.signals.data import check_period
-from pwlnn.signals.log import to_data
+from pwlnn.signals.data import HUGE, check_period, finite
+from pwlnn.signals.log import Names, listed, to_data
 from pwlnn.signals.reading.names import words
-from pwlnn.signals.reading.recording import Channel, Recording, open_recording
+from pwlnn.signals.reading.recording import Channel, Recording, check_filled, open_recording
 from pwlnn.signals.reading.sheet import counted
 from pwlnn.signals.timing import piece_starts, roundest
 
@@ -111,15 +110,15 @@ class Inspection(Result):
 
 def inspect_log(
     source: Any,
-    inputs: Sequence[str | int] = (),
-    outputs: Sequence[str | int] = (),
+    inputs: Names = (),
+    outputs: Names = (),
     *,
     time: str | int | None = None,
     time_unit: str | None = None,
     dt: float | None = None,
 ) -> Inspection:
     """Describe every signal in a file or data frame. Without `inputs` and `outputs`, they are guessed."""
-    inputs, outputs = ([side] if isinstance(side, str | int) else side for side in (inputs, outputs))
+    inputs, outputs = listed(inputs), listed(outputs)
     recording = open_recording(source, time=time, time_unit=time_unit, signals=(*inputs, *outputs))
     warnings = [
         f'The column "{c.column.label}" {c.column.doubt}.' for c in recording.channels if c.column.doubt
@@ -129,14 +128,9 @@ def inspect_log(
         cause = warnings[0] if warnings else "Check that this is the log."
         raise DataError(f"{recording.source} has no signal that can be read as numbers. {cause}")
 
-    steps = {name: _median_step(channel) for name, channel in channels.items()}
-    main = max(
-        steps,
-        key=lambda name: (
-            sum(abs(other - steps[name]) <= 0.02 * steps[name] for other in steps.values()),
-            channels[name].column.known.sum(),
-        ),
-    )
+    steps = _median_steps(channels)
+    peers = {name: sum(abs(s - step) <= 0.02 * step for s in steps.values()) for name, step in steps.items()}
+    main = max(steps, key=lambda name: (peers[name], channels[name].column.known.sum()))  # The usual rate.
     clock = channels[main].clock
     known = dt is not None or not clock.question
     scale = 1.0 if dt is None or np.isnan(steps[main]) else check_period(dt) / steps[main]
@@ -144,11 +138,7 @@ def inspect_log(
         scale = 1 / steps[main]
     signals = {name: _facts(c, steps[name] * scale if known else np.nan) for name, c in channels.items()}
 
-    chosen = [
-        tuple(name for wanted in side for name, c in channels.items() if c is _filled(recording, wanted))
-        for side in (inputs, outputs)
-    ]
-    u, y = _guess_roles(signals, *chosen)
+    u, y = _guess_roles(signals, *(_names(side, recording, channels) for side in (inputs, outputs)))
     warnings += [] if known else [clock.question]
     notes = [*recording.notes, *clock.notes]
     if known and u and y:
@@ -160,7 +150,7 @@ def inspect_log(
     options = {"--time": time, "--time-unit": time_unit, "--dt": dt}
     if not known:
         options |= {"--time-unit": "UNIT"} if "--time-unit" in clock.question else {"--dt": "SECONDS"}
-    times = np.sort(clock.times[np.isfinite(clock.times)])
+    times = np.sort(finite(clock.times))
     starts = piece_starts(times, clock.restarts, steps[main])[1:].tolist() if np.isfinite(steps[main]) else []
     return Inspection(
         recording.source,
@@ -178,40 +168,47 @@ def inspect_log(
     )
 
 
-def _filled(recording: Recording, wanted: str | int) -> Channel:
-    channel = recording.channel(wanted)
-    if not channel.column.known.any():
-        raise DataError(
-            f'{recording.source}: "{channel.column.label}" has no numbers. Choose another column.'
-        )
-    return channel
+def _names(wanted: list[str | int], recording: Recording, channels: dict[str, Channel]) -> tuple[str, ...]:
+    """The keys in `channels` of the signals that the user chose."""
+    found = [recording.channel(name) for name in wanted]
+    for channel in found:
+        check_filled(channel.column, recording.source)
+    return tuple(name for channel in found for name in channels if channels[name] is channel)
 
 
 def _by_name(channels: list[Channel]) -> dict[str, Channel]:
     """Each under its name or, where two share one, under its whole title or with its column number."""
     labels, titles = ([getattr(c.column, key) for c in channels] for key in ("label", "title"))
-    return {
-        label
-        if labels.count(label) == 1
-        else title
-        if titles.count(title) == 1
-        else f"{label} #{c.column.number}": c
-        for label, title, c in zip(labels, titles, channels, strict=True)
-    }
+    named = {}
+    for label, title, channel in zip(labels, titles, channels, strict=True):
+        unique = title if titles.count(title) == 1 else f"{label} #{channel.column.number}"
+        named[label if labels.count(label) == 1 else unique] = channel
+    return named
 
 
-def _median_step(channel: Channel) -> float:
-    times = np.sort(channel.times[channel.column.known & np.isfinite(channel.times)])
+def _median_steps(channels: dict[str, Channel]) -> dict[str, float]:
+    """Each signal's step. Those with a value in every row of one clock share it."""
+    found: dict[str | int, float] = {}
+    steps = {}
+    for name, channel in channels.items():
+        key = id(channel.clock) if channel.rows is None and channel.column.known.all() else name
+        if key not in found:
+            found[key] = _median_step(np.sort(finite(channel.times[channel.column.known])))
+        steps[name] = found[key]
+    return steps
+
+
+def _median_step(times: Vector) -> float:
     steps = np.diff(times)
-    step = float(np.median(steps[steps > 0])) if steps.any() else np.nan
-    return (
-        step if np.isnan(step) else roundest(step, 1e-9 * step + 2 * float(np.spacing(np.abs(times).max())))
-    )
+    if not steps.any():
+        return np.nan
+    step = float(np.median(steps[steps > 0]))
+    return roundest(step, 1e-9 * step + 2 * float(np.spacing(np.abs(times).max())))
 
 
 def _facts(channel: Channel, step: float) -> SignalFacts:
-    values = channel.values[channel.column.known]
-    tame = np.clip(values, -1e100, 1e100)  # Squares must not overflow.
+    values = finite(channel.values)
+    tame = np.clip(values, -HUGE, HUGE)
     return SignalFacts(
         channel.column.number,
         channel.column.unit,

@@ -18,13 +18,17 @@ def hold(at: Vector, times: Vector, column: Vector, begins: Vector, dt: float) -
     steps = np.diff(own)
     last = np.searchsorted(own, at, side="right") - 1
     begin = begins[np.maximum(np.searchsorted(begins, at, side="right") - 1, 0)]
-    # An input that is logged only when it changes holds for any time.
-    rarely = len(own) < 2 or np.mean(steps > 1.5 * dt) >= 0.25
-    periodic = len(own) > 50 and np.mean(np.abs(steps / np.median(steps) - 1) < 0.1) > 0.9
-    on_change = rarely and not periodic and np.mean(np.diff(values, prepend=np.nan) == 0) < 0.1
-    until = np.append(own[1:], times[-1] + dt)
-    safe = on_change | (until - own <= gap_limit(steps, dt))[last] | (at - own[last] < dt)
+    until = np.where(last + 1 < len(own), own.take(last + 1, mode="clip"), times[-1] + dt)
+    safe = (until - own[last] <= gap_limit(steps, dt)) | (at - own[last] < dt) | _on_change(steps, values, dt)
     return np.where((last >= 0) & (own[last] >= begin) & safe, values[last], np.nan)
+
+
+def _on_change(steps: Vector, values: Vector, dt: float) -> bool:
+    """Whether an input is logged only when it changes, and so holds for any time."""
+    if len(steps) and np.mean(steps > 1.5 * dt) < 0.25:  # It is in most rows.
+        return False
+    periodic = len(values) > 50 and np.mean(np.abs(steps / np.median(steps) - 1) < 0.1) > 0.9
+    return bool(not periodic and np.mean(np.diff(values, prepend=np.nan) == 0) < 0.1)
 
 
 def interpolate(at: Vector, times: Vector, column: Vector, reach: float, dt: float) -> Vector:

@@ -8,13 +8,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pwlnn.arrays import Matrix, Vector, filled
+from pwlnn.edge.units import unit_key
 from pwlnn.errors import DataError, OptionError
 from pwlnn.signals.data import Data, Signal, check_period
 from pwlnn.signals.grid import Grid, put_on_grid
 from pwlnn.signals.reading.clock import Clock
 from pwlnn.signals.reading.formats import open_sheet
 from pwlnn.signals.reading.names import find, fold, stated_time_unit
-from pwlnn.signals.reading.recording import Channel, Recording, check_numeric, open_recording
+from pwlnn.signals.reading.recording import Channel, Recording, check_filled, open_recording
 from pwlnn.signals.reading.sheet import Column, counted
 
 Names: TypeAlias = str | int | Sequence[str | int]
@@ -48,7 +49,7 @@ def read_log(
     in seconds, or overrides it. `expected_dt` is a model's period: it settles a unit that the log does not
     state, and stands in where the log has no time at all.
     """
-    wanted = _listed(inputs), _listed(outputs)
+    wanted = _chosen(inputs), _chosen(outputs)
     recording = open_recording(
         source, time=time, time_unit=time_unit, expected_dt=expected_dt, signals=(*wanted[0], *wanted[1])
     )
@@ -60,7 +61,7 @@ def read_logs(sources: Sequence[Any], inputs: Names, outputs: Names, **options: 
     logs = [read_log(source, inputs, outputs, **options) for source in sources]
     for signals in zip(*((*log.inputs, *log.outputs) for log in logs), strict=True):
         stated = {
-            _unit_key(s.unit): f"{s.label} in {log.source}" for s, log in zip(signals, logs, strict=True)
+            unit_key(s.unit): f"{s.label} in {log.source}" for s, log in zip(signals, logs, strict=True)
         }
         stated.pop("", None)
         if len(stated) > 1:
@@ -82,7 +83,7 @@ def to_data(
     names = [channel.column.label for channel in channels]
     _check_distinct([channel.column for channel in channels], source)
     for channel in channels[: len(inputs)]:
-        _check_filled(channel.column, source)
+        check_filled(channel.column, source)
     clock, columns = _join(channels, source)
     notes = [*recording.notes]
     if dt is None and expected_dt is not None and not recording.timed:
@@ -129,11 +130,11 @@ def to_data(
 def read_table(source: Any, inputs: Names, outputs: Names) -> Table:
     """Read columns of a table whose rows are separate cases. A single output may be text: class labels."""
     sheet = open_sheet(source)
-    x, y = ([find(sheet.columns, name, sheet.source) for name in _listed(side)] for side in (inputs, outputs))
+    x, y = ([find(sheet.columns, name, sheet.source) for name in _chosen(side)] for side in (inputs, outputs))
     _check_distinct([*x, *y], sheet.source)
     labels = _labels(y[0]) if len(y) == 1 and y[0].values is None else None
     numeric = x if labels is not None else [*x, *y]
-    values = np.column_stack([_check_filled(check_numeric(c, sheet.source), sheet.source) for c in numeric])
+    values = np.column_stack([check_filled(c, sheet.source) for c in numeric])
     whole = np.isfinite(values).all(axis=1) & (True if labels is None else labels != "")
     if not whole.any():
         raise DataError(
@@ -163,7 +164,7 @@ def read_setpoints(source: Any, time_unit: str | None = None) -> tuple[Vector, M
         raise DataError(f"{sheet.source} does not have a column of times and one of set points. {fix}")
     if sheet.unread:
         raise DataError(f"{sheet.source}, line {sheet.unread[0]}: this is not a whole row of numbers. {fix}")
-    values = np.column_stack([_check_filled(check_numeric(c, sheet.source), sheet.source) for c in columns])
+    values = np.column_stack([check_filled(c, sheet.source) for c in columns])
     unit = stated_time_unit(replace(columns[0], unit=time_unit) if time_unit else columns[0])
     if unit is None and (time_unit or columns[0].unit):
         raise DataError(
@@ -178,33 +179,24 @@ def read_setpoints(source: Any, time_unit: str | None = None) -> tuple[Vector, M
     return values[:, 0] * (unit or 1.0), values[:, 1:]
 
 
-def _listed(names: Names) -> list[str | int]:
-    listed: list[str | int] = np.array(names, dtype=object, ndmin=1).tolist()
-    if not listed:
+def listed(names: Names) -> list[str | int]:
+    return np.array(names, dtype=object, ndmin=1).tolist()
+
+
+def _chosen(names: Names) -> list[str | int]:
+    if not listed(names):
         raise OptionError("Choose at least one input and one output.")
-    return listed
+    return listed(names)
 
 
 def _signal(column: Column) -> Signal:
     return Signal(column.label, column.unit)
 
 
-def _unit_key(unit: str) -> str:
-    """Equal for the spellings of one unit, such as `°C`, `degC` and `C`, or `V` and `Volt`."""
-    plain = fold(unit).replace("percent", "%").replace("degrees", "").replace("deg", "").strip("°º* ")
-    return {"celsius": "c", "volt": "v", "volts": "v", "-": ""}.get(plain, plain)
-
-
 def _check_distinct(columns: list[Column], source: str) -> None:
     for i, column in enumerate(columns):
         if any(column is other for other in columns[:i]):
             raise DataError(f'{source}: "{column.label}" is chosen twice. Give each input and output once.')
-
-
-def _check_filled(column: Column, source: str) -> Vector:
-    if column.values is None or not column.known.any():
-        raise DataError(f'{source}: the column "{column.label}" has no numbers. Choose another column.')
-    return column.values
 
 
 def _labels(column: Column) -> NDArray[np.str_]:

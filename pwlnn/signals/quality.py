@@ -3,6 +3,7 @@
 Each function takes the samples of one signal in time order, and skips those that are not finite.
 """
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,6 +12,8 @@ from pwlnn.arrays import Mask, Vector
 from pwlnn.signals.data import finite
 
 _MAD_TO_SIGMA = 1.4826
+_SPIKE = 8  # A spike leaps this many times the noise, or the signal's usual moves.
+_SINUSOID = 0.975  # The share of its variance from which an input counts as one sinusoid.
 
 
 @dataclass(frozen=True)
@@ -63,18 +66,23 @@ def saturation(x: Vector) -> tuple[float | None, float | None]:
 def spikes(x: Vector) -> Mask:
     """Where one or two samples leap away from the signal and come straight back."""
     found = np.zeros(len(x), dtype=bool)
-    known = np.flatnonzero(np.isfinite(x))
-    if len(known) < 20:
+    known, x = np.isfinite(x), finite(x)
+    if len(x) < 20:
         return found
-    x = x[known]
-    windows = np.lib.stride_tricks.sliding_window_view(np.pad(x, 2, mode="reflect"), 5)
-    leap = np.abs(x - np.median(windows, axis=1))
     moves = np.abs(np.diff(x))
-    usual = max(noise(x), (quantisation(x) or 0.0) / 2, float(np.quantile(moves, 0.9)) / 2)
-    at = np.flatnonzero((leap > 8 * usual) & (np.abs(windows[:, 0] - windows[:, 4]) < leap / 2))
+    least = _SPIKE * float(np.quantile(moves, 0.9)) / 2
+    # To leap so far from the median of five, a sample needs a move of half that within two places.
+    large = np.flatnonzero(moves > least / 2)
+    at = np.unique(np.clip(large[:, None] + np.arange(-1, 3), 0, len(x) - 1))
+    windows = np.lib.stride_tricks.sliding_window_view(np.pad(x, 2, mode="reflect"), 5)[at]
+    leap = np.abs(x[at] - np.median(windows, axis=1))
+    returns = np.abs(windows[:, 0] - windows[:, 4]) < leap / 2
     # A burst of fast, real motion is not a spike: the moves around one are small.
     around = moves[np.clip(at[:, None] + np.array([-5, -4, -3, 2, 3, 4]), 0, len(moves) - 1)]
-    found[known[at[leap[at] > 6 * np.median(around, axis=1)]]] = True
+    spiky = (leap > least) & returns & (leap > 6 * np.median(around, axis=1))
+    if spiky.any():
+        sensor = max(noise(x), (quantisation(x) or 0.0) / 2)
+        found[np.flatnonzero(known)[at]] = spiky & (leap > _SPIKE * sensor)
     return found
 
 
@@ -90,9 +98,9 @@ def excitation(u: Vector) -> Excitation:
     stepped = moves < len(u) / 5 and np.abs(np.diff(active)).max() > 0.04
     if levels > 3 and len(active) >= 16:
         share, cycles = _best_sinusoid(active)
-        if share > 0.975 and cycles >= 1.5 and not (stepped and moves < 20):
+        if share > _SINUSOID and cycles >= 1.5 and not (stepped and moves < 20):
             return Excitation(True, "is a single sinusoid", levels, moves)
-        if share > 0.975 and not stepped:
+        if share > _SINUSOID and not stepped:
             return Excitation(True, "is a single slow sweep", levels, moves)
     if stepped or levels <= 3:
         return Excitation(False, f"has {moves} steps among {levels} levels", levels, moves)
@@ -105,9 +113,8 @@ def _clipped_above(x: Vector) -> bool:
         return False
     top = x == x.max()
     top[: np.argmin(top)] = False  # A plant at rest before the test is not clipped.
-    below = np.flatnonzero(x[:-1] < x.max())
     stays = np.count_nonzero(top[1:] & top[:-1])
-    if stays < 4 or len(below) < 10:
+    if stays < 4 or len(below := np.flatnonzero(x[:-1] < x.max())) < 10:
         return False
     nearest = below[np.argsort(x[below])[-50:]]
     full_scale = x.max() in (255, 1023, 4095, 32767, 65535)
@@ -126,7 +133,9 @@ def _clipped_above(x: Vector) -> bool:
 def _best_sinusoid(u: Vector) -> tuple[float, float]:
     """The share of the variance that one sinusoid explains, and its number of cycles."""
     u = u - u.mean()
-    power = np.abs(np.fft.rfft(u)) ** 2
+    block = 1 << max(len(u).bit_length() - 8, 0)
+    length = math.ceil(len(u) / block) * block  # Under 1% longer, and with no large factor to slow the FFT.
+    power = np.abs(np.fft.rfft(u, length)) ** 2
     peak = int(power.argmax())
     if power[max(peak - 3, 0) : peak + 4].sum() < 0.75 * power.sum():
         return 0.0, peak
@@ -138,7 +147,7 @@ def _best_sinusoid(u: Vector) -> tuple[float, float]:
         fitted = basis @ np.linalg.lstsq(basis, values, rcond=None)[0]
         return float(fitted @ fitted / max(values @ values, 1e-300))
 
-    best = float(peak)
+    best = peak * len(u) / length
     for reach in (0.9, 0.1, 0.01):
         best = max(best + np.linspace(-reach, reach, 11), key=share)
     return share(best), best

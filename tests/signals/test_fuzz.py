@@ -58,14 +58,14 @@ def damage(content, rng):
 
 @pytest.mark.parametrize("form", [*NAMED, *(name for name in BINARY if ".mat" not in name)])
 def test_a_damaged_log_gives_data_or_our_error(form, tmp_path, monkeypatch):
-    monkeypatch.setattr("pwlnn.signals.reading.formats.HEAD_BYTES", 500)
+    monkeypatch.setattr("pwlnn.signals.reading.plain.ENDS", 300)
     path = tmp_path / (form if form in BINARY else "log.txt")
     if form in BINARY:
         BINARY[form](path)
     content = path.read_bytes() if form in BINARY else NAMED[form].encode()
     rng = random.Random(form)
     for _ in range(ROUNDS):
-        monkeypatch.setattr("pwlnn.signals.reading.formats.LARGE_BYTES", rng.choice([0, 10**6]))
+        monkeypatch.setattr("pwlnn.signals.reading.plain.BLOCK", rng.choice([150, 10**6]))
         path.write_bytes(damage(content, rng))
         read_every_way(path)
 

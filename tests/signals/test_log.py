@@ -10,8 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from log_forms import NAMED
 
-from pwlnn import DataError, OptionError, read_log, read_logs
+from pwlnn import DataError, OptionError, inspect_log, read_log, read_logs
 from pwlnn.signals.log import read_setpoints, read_table
+from pwlnn.signals.reading.formats import open_sheet
 
 K = np.arange(200)
 U = np.repeat([10.0, 60.0, 30.0, 80.0], 50)
@@ -185,6 +186,25 @@ def test_a_second_table_with_other_columns_is_refused(save):
         read_log(save(table.to_csv(index=False) + table[["t", "y", "u"]].to_csv(index=False)), "u", "y")
 
 
+def test_a_table_for_each_signal_is_not_read_as_one_signal(save):
+    table = pd.DataFrame({"t": K, "u": U, "y": Y})
+    with pytest.raises(DataError, match="line 202: a second table"):
+        inspect_log(save("".join(table[["t", name]].to_csv(index=False) for name in "uy")))
+
+
+@pytest.mark.parametrize(("flags", "dt"), [(16, 0.02), (33, 2e-5), (0, None)])
+def test_a_codesys_trace_gives_each_variable_and_the_unit_in_its_flags(save, flags, dt):
+    text = f"[key]; [value]\nName; Application.Trace\nEveryNCycles; 1\nFlags; {flags}\n"
+    for j, (name, values) in enumerate({"PRG.state": ["'idle'"] * 9, "PRG.u": U, "GVL.y[1]": Y[:-1]}.items()):
+        text += f"{j}.Variable; {name}\n{j}.Class; 14\n{j}.Size; 4\n{j}.Data; \n"
+        text += "".join(f"; {2 + 20 * k}; {value}\n" for k, value in enumerate(values))
+    found = inspect_log(save(text))
+    assert {name: facts.samples for name, facts in found.signals.items()} == {"PRG.u": 200, "GVL.y[1]": 199}
+    assert found.dt == dt and noted(found, "Skipped the variable PRG.state")
+    data = read_log(save(text), "PRG.u", "GVL.y[1]", dt=dt or 1)
+    assert (data.u[:, 0] == U).all() and (data.y[:-1, 0] == Y[:-1]).all()
+
+
 @pytest.mark.parametrize("row", [0, 80, 199])
 @pytest.mark.parametrize("wild", [1e18, -1e12, np.nan])
 def test_one_wild_time_costs_one_row(row, wild):
@@ -242,12 +262,14 @@ def test_signals_with_their_own_time_columns_are_lined_up(save):
         ("t,u,y,y\n0,1,2,3\n1,2,3,4\n", "several columns .* 3 or 4"),
         ("t\tu\ty\n0\t1,250\t2\n1\t3,500\t3\n", "thousands or decimals"),
         ("Interval: 100\nu,y\n5,2\n3,3\n4,1\n", "does not settle the period"),
+        ("Sample rate: 1,000 Hz\nu,y\n5,2\n3,3\n4,1\n", "does not settle the period"),
+        ("Sample rate: 10 000 Hz\nu,y\n5,2\n3,3\n4,1\n", "does not settle the period"),
         (b"\xd0\xcf\x11\xe0\xa1", "old Excel file"),
         (b"PK\x03\x04junk", "damaged"),
         ("1," * 2000 + "1\n" + "2," * 2000 + "2\n", "the limit of 1,000 columns"),
         ("t,u,y\n" + "0,1,2\n" * 9 + "\n" * 10_000_001, "the limit of 10,000,000 rows"),
     ],
-    ids=range(13),
+    ids=range(15),
 )
 def test_bad_input_names_the_file_and_the_cause(save, content, message):
     with pytest.raises(DataError, match=rf"log\.csv.*({message})"):
@@ -330,6 +352,11 @@ def test_a_slip_in_a_set_point_file_is_refused(save, header, rows):
         read_setpoints(save(header + rows + "\n"))
 
 
+def test_a_line_of_labelled_set_points_is_not_skipped(save):
+    with pytest.raises(DataError, match="line 3"):
+        read_setpoints(save("t=0 sp=30\nt=60 sp=40\n90 0\nt=120 sp=50\nt=180 sp=20\n"))
+
+
 def test_runs_with_a_name_each_are_restarts_and_not_signals():
     data = read_log({"name": np.repeat(["a", "b"], 100), "t": K % 100, "u": U, "y": Y}, "u", "y")
     assert lengths(data) == [100, 100]
@@ -347,14 +374,32 @@ def test_rows_for_events_between_the_samples_leave_the_period_alone():
     assert data.dt == 1 and (data.u[:, 0] == U).all() and (data.y[:, 0] == Y).all()
 
 
+FLAWS = ["", "12", "12,4", "12,4,", "12,4,5,6,7", "12,4,x", "rebooting", "12,,7", '12,"4', "#1,2,3", "\xff\0"]
+
+
+@pytest.mark.parametrize("flaw", [*FLAWS, "the header"])
 @pytest.mark.parametrize(
-    "flaw", ["", "12", "12,4", "12,4,", "12,4,5,6", "12,4,x", "rebooting", "12,,7", '12,"4']
+    ("header", "row"),
+    [
+        ("t,u,y", "{k},{u},{y:.2f}"),
+        ("t,u,y", "2024-03-05 10:{m:02}:{s:02},{u},{y:.2f}"),
+        ("t,mode,u,y", '{k},"heat",{u},{y:.2f}\r'),
+        ("t u y", "{k:5} {u:6} {y:7.2f} "),
+        ("dt = 1 s\nu,y", "{u},{y:.2f}"),
+    ],
 )
-@pytest.mark.parametrize(
-    "form", ["comma", "iso", "a text column", "trailing separators under a plain header"]
-)
-def test_the_quick_way_through_a_large_file_gives_the_same(save, monkeypatch, form, flaw):
-    compare_both_ways(save(NAMED[form] + flaw + "\n" * bool(flaw)), monkeypatch)
+def test_flaws_in_a_large_file_are_read_as_in_a_small_one(save, monkeypatch, header, row, flaw):
+    lines = [row.format(k=k, m=k // 60, s=k % 60, u=U[k], y=Y[k]) for k in K]
+    for at in (199, 121, 120, 70):
+        lines.insert(at, header.split("\n")[-1] if flaw == "the header" else flaw)
+    path = save("\n".join([header, *lines])[:-2].encode("latin-1"))
+    compare_both_ways(path, monkeypatch)
+    assert open_sheet(path).columns[-1].cells is None  # Only the quick way keeps no text.
+
+
+def test_a_large_capture_is_not_cut_at_the_spaces_of_its_stamps(save, monkeypatch):
+    lines = [f"10:{k // 60:02}:{k % 60:02}.000 -> {U[k]:.0f},{Y[k]:.0f}\n" for k in K]
+    compare_both_ways(save("09:59:59.000 -> u,y\n" + "".join(lines)), monkeypatch)
 
 
 @pytest.mark.parametrize("form", NAMED)
@@ -364,11 +409,11 @@ def test_the_quick_way_reads_each_form_alike_or_stands_back(save, monkeypatch, f
 
 def compare_both_ways(path, monkeypatch):
     usual = read_log(path, "u", "y")
-    monkeypatch.setattr("pwlnn.signals.reading.formats.HEAD_BYTES", 800)
-    monkeypatch.setattr("pwlnn.signals.reading.formats.LARGE_BYTES", 0)
+    monkeypatch.setattr("pwlnn.signals.reading.plain.BLOCK", 100)
+    monkeypatch.setattr("pwlnn.signals.reading.plain.ENDS", 460)  # 30 rows show a last number to be cut.
     quick = read_log(path, "u", "y")
     assert (quick.dt, quick.notes, quick.outputs) == (usual.dt, usual.notes, usual.outputs)
-    np.testing.assert_allclose(np.c_[quick.t, quick.u, quick.y], np.c_[usual.t, usual.u, usual.y], rtol=1e-14)
+    np.testing.assert_array_equal(np.c_[quick.t, quick.u, quick.y], np.c_[usual.t, usual.u, usual.y])
 
 
 def test_a_word_in_the_first_row_costs_one_value(save):

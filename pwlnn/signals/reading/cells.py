@@ -14,21 +14,23 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pwlnn.arrays import Mask, Vector
+from pwlnn.arrays import Mask
 from pwlnn.signals.reading.names import UNIT, split_unit
 from pwlnn.signals.reading.sheet import Column
 from pwlnn.signals.reading.stamps import STAMP
+from pwlnn.signals.reading.strings import distinct, floats
 
-DIGITS = r"(?:[0-9]+(?:[.,'\u2019\u00a0\u202f][0-9]+)*[.,]?|[.,][0-9]+)"
+DASHES = "-\u2013\u2014"
+_DIGITS = r"(?:[0-9]+(?:[.,'\u2019\u00a0\u202f][0-9]+)*[.,]?|[.,][0-9]+)"
 GLUED_UNIT = r"(?:[^\W\d_]|[%°*℃�])[^\W\d_]{0,7}(?:[/·*][^\W\d_]{1,3})?(?:\^[23])?"
-_NUMBER = re.compile(rf"([-+\u2212]?) ?({DIGITS})([eE][-+]?[0-9]+)?(?:({GLUED_UNIT})|\s+({UNIT}|�[CF]))?")
+_NUMBER = re.compile(rf"([-+\u2212]?) ?({_DIGITS})([eE][-+]?[0-9]+)?(?:({GLUED_UNIT})|\s+({UNIT}|�[CF]))?")
 _PLAIN = re.compile(r"^[-+]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?$")
 _THREE_DECIMALS = r"^[-+]?[1-9][0-9]{0,2}\.[0-9]{3}$"
 _NO_VALUE = re.compile(
-    r"[-+]?(nan|inf|infinity|1\.#\w+)|n/?a|nat|null|none|ovf|err(or)?|[-?*\u2013\u2014]+|#[a-z/0]+[!?]|#n/a|#+",
+    rf"[-+]?(nan|inf|infinity|1\.#\w+)|n/?a|nat|null|none|ovf|err(or)?|[{DASHES}?*]+|#[a-z/0]+[!?]|#n/a|#+",
     re.I,
 )
-SWITCHES = {"true": 1.0, "false": 0.0, "on": 1.0, "off": 0.0}
+_SWITCHES = {"true": 1.0, "false": 0.0, "on": 1.0, "off": 0.0}
 _PREFIXES = {"p": 1e-12, "n": 1e-9, "u": 1e-6, "μ": 1e-6, "µ": 1e-6, "m": 1e-3, "": 1.0, "k": 1e3, "M": 1e6}
 
 
@@ -75,7 +77,7 @@ def kind(cell: str) -> Kind:
     number = _number(cell)
     if number and not np.isnan([number.value("."), number.value(",")]).all():
         return Kind.NUMBER
-    return Kind.NUMBER if _NO_VALUE.fullmatch(cell) or cell.lower() in SWITCHES else Kind.TEXT
+    return Kind.NUMBER if _NO_VALUE.fullmatch(cell) or cell.lower() in _SWITCHES else Kind.TEXT
 
 
 def is_bare_number(cell: str) -> bool:
@@ -107,12 +109,12 @@ def read_column(
         if tidy:
             cells = pc.utf8_trim(cells, characters=' \t"\u00a0')
             cells = pc.if_else(pc.equal(cells, ""), None, cells)
-        if mark == "," and _anywhere(cells, "."):
+        if mark == "," and pc.any(pc.match_substring(cells, ".")).as_py():
             continue
         with suppress(pa.ArrowInvalid):
             plain = pc.replace_substring(cells, ",", ".") if mark == "," else cells
             pc.cast(plain[:50], pa.float64())  # A cast that is to fail is slow to say so.
-            return replace(column, values=_floats(plain), cells=cells), no_words
+            return replace(column, values=floats(plain), cells=cells), no_words
     kinds = Counter(map(kind, _some(cells.drop_null())))
     if not numeric and kinds[Kind.NUMBER] < max(kinds[Kind.TEXT], kinds[Kind.STAMP]):
         return replace(column, cells=cells), no_words
@@ -128,12 +130,9 @@ def _read_mixed(column: Column, table_mark: str | None) -> tuple[Column, Mask]:
     proves_point = pc.any(pc.and_not(pointed, three_decimals)).as_py()
     if not proves_point:
         plain = pc.and_not(plain, three_decimals)
-    values = _floats(pc.if_else(plain, cells, None))
-    others = pc.if_else(plain, None, cells)
-    distinct = pc.unique(others).drop_null()
-    texts = distinct.to_pylist()
+    values = floats(pc.if_else(plain, cells, None))
+    texts, index = distinct(pc.if_else(plain, None, cells))
     numbers = [_number(text) for text in texts]
-    index = pc.index_in(others, distinct).fill_null(len(texts)).to_numpy()
     counts = np.bincount(index, minlength=len(texts) + 1)[:-1].tolist()
 
     own_mark = decimal_mark(texts) or ("." if proves_point else None)
@@ -155,7 +154,7 @@ def _read_mixed(column: Column, table_mark: str | None) -> tuple[Column, Mask]:
             units[number.unit] += count
     unit, scales = _unit_scales(+units, column.unit)
     # Among other numbers, what ON stands for is unknown.
-    switches = SWITCHES if not any(numbers) and np.isin(values[np.isfinite(values)], (0, 1)).all() else {}
+    switches = _SWITCHES if not any(numbers) and np.isin(values[np.isfinite(values)], (0, 1)).all() else {}
     read = [
         (n.value(n.mark or mark or ".") * scales[n.unit]) if n else switches.get(text.lower(), np.nan)
         for text, n in zip(texts, numbers, strict=True)
@@ -196,11 +195,3 @@ def _number(cell: str) -> _Number | None:
 def _some(cells: Any) -> list[str]:
     """Cells from all through a column."""
     return [cells[int(i)].as_py() for i in np.linspace(0, len(cells) - 1, min(len(cells), 200))]
-
-
-def _anywhere(cells: Any, text: str) -> bool:
-    return bool(pc.any(pc.match_substring(cells, text)).as_py())
-
-
-def _floats(cells: Any) -> Vector:
-    return pc.cast(cells, pa.float64()).to_numpy(zero_copy_only=False)

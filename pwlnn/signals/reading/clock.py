@@ -1,34 +1,22 @@
 """From a column of times to seconds that only go forward: the unit, wraps, restarts and stray stamps."""
 
-import re
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from pwlnn.arrays import Mask, Vector
-from pwlnn.signals.data import finite
-from pwlnn.signals.reading.names import seconds_per, stated_time_unit, words
+from pwlnn.signals.data import HUGE, finite
+from pwlnn.signals.reading.names import stated_time_unit, words
 from pwlnn.signals.reading.sheet import Column, counted
 from pwlnn.signals.reading.stamps import DAY, Stamps
 
+RESTART_GAP = 10  # Periods that are put between two runs.
 # Where counters of 16, 24, 31 and 32 bits wrap, the last also when printed in larger units.
 _WRAPS = (2.0**16, 2.0**24, 2.0**31, 2.0**32, 2**32 / 1e3, 2**32 / 1e6, DAY, 1e3 * DAY)
 _UNIT_NAMES = {1e-9: "ns", 1e-6: "us", 1e-3: "ms", 1.0: "s", 60.0: "min", 3600.0: "h", DAY: "days"}
-_SAMPLING = r"(?:sampl[a-z]*|log(?:ging)?|scan|acquisition|data)"
-_FIELD_START = r"(?:^|[\t,;#(])[\s\"]*"
-_SETTING = (
-    r"(?:[ _]?[\[(]?(?P<before>[a-zµμ]{1,12})[\])]?)??[\s\":=,;]+"
-    r"(?P<number>(?:\d+(?:[.,]\d+)?|\.\d+)(?:e[-+]?\d+)?)(?![\d:/-]|\.\d)[\s\",;]*[\[(]?(?P<after>[a-zµμ/]*)"
-)
-_PERIOD_KEYS = (
-    rf"(?:{_SAMPLING}|time|\bx)[ _-]?(?:interval|period|step|incr(?:ement)?)|sampl[a-z]*[ _]?time"
-    rf"|delta[ _]?[xt]|(?:sampled|logged) every|\b(?:dt|ts)|{_FIELD_START}(?:interval|increment|period)"
-)
-_RATE_KEYS = rf"{_SAMPLING}[ _-]?(?:rate|freq[a-z]*)|(?:sampled|logged) at|\bfs|{_FIELD_START}rate(?=.*hz)"
-_RATES = {"hz": 1.0, "khz": 1e3, "mhz": 1e6, "sps": 1.0, "s/s": 1.0, "sa/s": 1.0, "samples/s": 1.0}
-_RATES |= {
-    prefix + unit: size for prefix, size in (("k", 1e3), ("m", 1e6), ("g", 1e9)) for unit in ("s/s", "sa/s")
-}
+_LEAP = 1.7  # A step this many times the longest ordinary one is a stray time, a gap or a restart.
+_EPOCH = (9e8, 2.6e9)  # Seconds from 1970 to 1998 and to 2052.
+_EXCEL_DAYS, _MATLAB_DAYS = (25_000, 75_000), (720_000, 770_000)  # From about 1970 to 2105.
 
 
 @dataclass(frozen=True)
@@ -130,37 +118,11 @@ def stamp_clock(name: str, stamps: Stamps, unit: float | None, has_fraction: boo
     )
 
 
-def stated_period(settings: tuple[str, ...], unit: float | None) -> tuple[float | None, str]:
-    """The period that a line around the table states, and that line. A doubtful line gives no period."""
-    found: dict[float | None, str] = {}
-    for line in settings:
-        line = line[:300].lower()
-        for keys in (_PERIOD_KEYS, _RATE_KEYS):
-            match = re.search(f"(?:{keys}){_SETTING}", line)
-            if not match or not 0 < (number := float(match["number"].replace(",", "."))) < 1e12:
-                continue
-            units = [match["before"] or "", match["after"]]
-            if keys is _RATE_KEYS:
-                size = next(filter(None, map(_RATES.get, units)), None)
-                per = next(filter(None, map(seconds_per, units)), None)  # As in `sample rate: 100 ms`.
-                period = (
-                    number * per if per else 1 / (number * (size or 1)) if size or not any(units) else None
-                )
-            else:
-                size = next(filter(None, map(seconds_per, units)), unit)
-                period = number * (size or 1) if size or number % 1 or number < 10 else None
-            found.setdefault(period and float(f"{period:.12g}"), " ".join(match[0].strip(',;#("').split()))
-    periods = [period for period in found if period]
-    if periods and max(periods) < 1.01 * min(periods):
-        return periods[0], found[periods[0]]
-    return None, '" and "'.join(list(found.values())[:3])
-
-
 def unroll(name: str, raw: Vector, cycles: tuple[float, ...]) -> Clock:
     """Carry `raw` over each wrap and restart. Rows that are merely out of order keep their times."""
-    if len(raw) > 1 and -1e100 < raw.min() <= raw.max() < 1e100 and _steady(np.diff(raw)):
+    if _is_steady(raw):
         return Clock(name, raw)
-    usable = np.abs(raw) < 1e100
+    usable = np.abs(raw) < HUGE
     rows = np.flatnonzero(usable)
     notes = []
     if (np.diff(raw[rows]) < 0).sum() > 4 * (np.diff(raw[rows]) > 0).sum():
@@ -171,7 +133,9 @@ def unroll(name: str, raw: Vector, cycles: tuple[float, ...]) -> Clock:
     if not (steps > 0).any():
         return Clock(name, np.where(usable, raw, np.nan))
     step = float(np.median(steps[steps > 0]))
-    near = 3 * max(step, float(np.quantile(np.abs(steps), 0.9, method="lower")))
+    near = 3 * max(
+        step, float(np.quantile(np.abs(steps), 0.9, method="lower"))
+    )  # No ordinary step is longer.
 
     carry = np.zeros(len(steps))
     for cycle in cycles:
@@ -190,8 +154,8 @@ def unroll(name: str, raw: Vector, cycles: tuple[float, ...]) -> Clock:
         stray = _strays(t, step, near)
         rows, t = rows[~stray], t[~stray]
         steps = np.diff(t)
-        back = steps < -1.7 * near
-        shifts[rows[1:]] = np.cumsum(np.where(back, 10 * step - steps, 0))
+        back = steps < -_LEAP * near
+        shifts[rows[1:]] = np.cumsum(np.where(back, RESTART_GAP * step - steps, 0))
         t = t + shifts[rows]
         restarts = t[1:][back].tolist()
     times = np.full(len(raw), np.nan)
@@ -201,14 +165,18 @@ def unroll(name: str, raw: Vector, cycles: tuple[float, ...]) -> Clock:
     return Clock(name, times, tuple(restarts), notes=tuple(notes), shifts=shifts if restarts else None)
 
 
-def _steady(steps: Vector) -> bool:
+def _is_steady(raw: Vector) -> bool:
+    """Whether the times only rise, with no leap that could be a stray. A few may be missing."""
+    if not -HUGE < np.fmin.reduce(raw) < np.fmax.reduce(raw) < HUGE:
+        return False
+    steps = np.diff(finite(raw))
     return bool(steps.max() < 100 * steps.min())
 
 
 def _strays(t: Vector, step: float, near: float) -> Mask:
     """Up to three rows in a row whose times belong neither with those before nor with those after."""
     steps = np.diff(t)
-    jumps = np.flatnonzero(np.abs(steps) > 1.7 * near)
+    jumps = np.flatnonzero(np.abs(steps) > _LEAP * near)
     edges = np.concatenate([[0], jumps + 1, [len(t)]])
     before, after = np.concatenate([[np.nan], steps[jumps]]), np.concatenate([steps[jumps], [np.nan]])
     far_end = np.isnan(before + after) & (np.fmax(before, after) > 1000 * step)
@@ -220,6 +188,7 @@ def _strays(t: Vector, step: float, near: float) -> Mask:
 def _evident_unit(
     column: Column, times: Vector, step: float, period: float | None, rough: Clock | None
 ) -> tuple[float | None, str]:
+    """The unit of `times` in seconds, if anything shows it, and the words for the note."""
     if rough is not None and not rough.question and rough.span > 4 * usual_step(rough.times):
         for unit, name in _UNIT_NAMES.items():
             if 0.8 < np.ptp(times) * unit / rough.span < 1.25:
@@ -229,9 +198,10 @@ def _evident_unit(
     for unit in (1.0, 1e-3, 1e-6, 1e-9):
         # A counter passes through these values too, but in steps that no slow log would take.
         slow = not whole or step * unit <= 60 or step * unit in (120, 300, 600, 900, 1800, 3600)
-        if 9e8 < start * unit < 2.6e9 and (slow or said & {"epoch", "unix", "utc"}):
+        if _EPOCH[0] < start * unit < _EPOCH[1] and (slow or said & {"epoch", "unix", "utc"}):
             return unit, f"{_UNIT_NAMES[unit]} since 1970"
-    if not whole and (25_000 < start < 75_000 or 720_000 < start < 770_000):
+    if not whole and any(low < start < high for low, high in (_EXCEL_DAYS, _MATLAB_DAYS)):
+        # Days, unless the step is a round number as it stands and no round number of seconds.
         in_seconds = step * DAY
         clean = (
             abs(in_seconds / float(f"{in_seconds:.2g}") - 1) < 2e-3

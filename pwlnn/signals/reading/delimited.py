@@ -16,7 +16,6 @@ from pwlnn.signals.reading.cells import Kind, kind, read_column
 from pwlnn.signals.reading.layout import (
     BLANKS,
     COMMENT,
-    MAX_LINE,
     MAX_PREAMBLE,
     SPACED_CELL,
     Layout,
@@ -26,24 +25,33 @@ from pwlnn.signals.reading.layout import (
 )
 from pwlnn.signals.reading.names import fold, names_time
 from pwlnn.signals.reading.sheet import Column, Sheet, check_size, line_note
+from pwlnn.signals.reading.strings import has_text, matches
+
+_COMMON = 0.2  # The share of rows from which a short width is the table's own, and no accident.
+_STRETCH = 5  # So many short rows on end are no accident either.
 
 
 def read_delimited(text: str, source: str, separator: str) -> Sheet:
     """The table in `text`, whose lines end in a line feed."""
-    head = text[: 40 * MAX_LINE].split("\n", MAX_PREAMBLE)[:MAX_PREAMBLE]
-    sample = sample_lines(text)
-
-    layout = find_layout(head, sample, separator)
+    layout = find_layout(text, sample_lines(text), separator)
     if layout is None:
         raise DataError(
             f"{source} has no rows of numbers in its first {MAX_PREAMBLE:,} lines. "
             "Give a table with one row for each sample."
         )
-    body = text[sum(map(len, head[: layout.start])) + layout.start :]
+    return read_rows(text[layout.offset :], source, layout)
+
+
+def read_rows(body: str, source: str, layout: Layout, lines: Indices | None = None) -> Sheet:
+    """The rows in `body`. If whole rows were taken out of it, `lines` number the lines that are left."""
     check_size(source, rows=body.count("\n"), columns=len(layout.titles))
+    separator, sample, ends_whole = layout.separator, sample_lines(body), body.endswith("\n")
+    sample = sample[len(sample) // 2 :]
     if separator == BLANKS:
-        body, separator = _blanks_to_tabs(body, sample), "\t"
-    quoted = sum('"' in line for line in sample[len(sample) // 2 :]) > 0 or (
+        simple = all(SPACED_CELL.findall(line) == line.split() for line in sample)
+        cut = str.split if simple else SPACED_CELL.findall
+        body, separator = "\n".join("\t".join(cut(line)) for line in body.split("\n")), "\t"
+    quoted = any('"' in line for line in sample) or (
         '"' in body and bool(re.search(rf'[{separator}\n]"[^"\n]*"[{separator}\n]', body))
     )
     cells, widths = _split(body, separator, layout, quoted)
@@ -54,14 +62,9 @@ def read_delimited(text: str, source: str, separator: str) -> Sheet:
         columns.append(replace(column, unit=column.unit or layout.units[j], remarks=layout.remarks[j]))
         words.append(is_word)
     columns, beside = _without_settings(columns, words)
-    sheet = Sheet(source, tuple(columns), len(widths), (*layout.settings, *beside))
-    return _data_rows(sheet, words, widths, layout, ends_whole=text.endswith("\n"))
-
-
-def _blanks_to_tabs(body: str, sample: list[str]) -> str:
-    if any(SPACED_CELL.findall(line) != line.split() for line in sample[len(sample) // 2 :]):
-        return "\n".join("\t".join(SPACED_CELL.findall(line)) for line in body.split("\n"))
-    return "\n".join("\t".join(line.split()) for line in body.split("\n"))
+    lines = layout.start + 1 + np.arange(len(widths)) if lines is None else lines[: len(widths)]
+    sheet = Sheet(source, tuple(columns), len(widths), (*layout.settings, *beside), lines=lines)
+    return _data_rows(sheet, words, widths, layout, ends_whole=ends_whole)
 
 
 def _split(body: str, separator: str, layout: Layout, quoted: bool) -> tuple[list[Any], Indices]:
@@ -74,11 +77,8 @@ def _split(body: str, separator: str, layout: Layout, quoted: bool) -> tuple[lis
         return "skip"
 
     if quoted:  # An unclosed quote, as on a cut-off line, would swallow the lines after it.
-        body = (
-            re.sub(r'(?m)^((?:[^"\n]*"[^"\n]*")*[^"\n]*)"([^"\n]*)$', r"\1\2", body)
-            if _unclosed(body)
-            else body
-        )
+        if _unclosed(body):
+            body = re.sub(r'(?m)^((?:[^"\n]*"[^"\n]*")*[^"\n]*)"([^"\n]*)$', r"\1\2", body)
         body = body.replace(f'{separator} "', f'{separator}"')
     names = [str(j) for j in range(layout.width)]
     data = body.encode()
@@ -125,10 +125,6 @@ def _unclosed(body: str) -> bool:
     return bool((pc.count_substring(lines, '"').to_numpy() % 2).any())
 
 
-def _filled(column: Column) -> Mask:
-    return pc.is_valid(column.cells).to_numpy(zero_copy_only=False)
-
-
 def _without_settings(columns: list[Column], words: list[Mask]) -> tuple[list[Column], list[str]]:
     """Blank each pair of columns that is a list of settings beside the table, and return that list."""
     settings = []
@@ -136,8 +132,10 @@ def _without_settings(columns: list[Column], words: list[Mask]) -> tuple[list[Co
         key, value = columns[j : j + 2]
         if key.values is not None:
             continue
-        rows = np.flatnonzero(_filled(key))
-        if not len(rows) or rows[-1] >= min(200, len(key.cells) - 1) or _filled(value)[rows[-1] + 2 :].any():
+        rows = np.flatnonzero(has_text(key.cells))
+        if not len(rows) or rows[-1] >= min(200, len(key.cells) - 1):
+            continue
+        if has_text(value.cells)[rows[-1] + 2 :].any():
             continue
         keys, values = key.cells.take(rows).to_pylist(), value.cells.take(rows).to_pylist()
         if len(set(keys)) == len(keys) and all(kind(cell) is Kind.TEXT for cell in keys):
@@ -153,16 +151,18 @@ def _data_rows(
     sheet: Sheet, words: list[Mask], widths: Indices, layout: Layout, *, ends_whole: bool
 ) -> Sheet:
     """`sheet` without its empty lines and messages, and with no values where a line was cut."""
-    columns = sheet.columns
-    lines = np.arange(sheet.rows) + layout.start + 1
-    filled = [_filled(column) for column in columns]
+    columns, lines = sheet.columns, np.asarray(sheet.lines)
+    filled = [has_text(column.cells) for column in columns]
     numeric = [j for j, c in enumerate(columns) if c.values is not None and (filled[j] & ~words[j]).any()]
     values = sum((filled[j] & ~words[j] for j in numeric), np.zeros(sheet.rows, np.int16))
     wordy = sum((words[j] for j in numeric), np.zeros(sheet.rows, np.int16))
     empty = ~np.logical_or.reduce(filled)
     message = (wordy > values) | ((wordy > 0) & (wordy == values) & (widths != layout.width))
-    message |= _starts_with_words(columns[0], words[0], filled[0])
-    message |= (values == 0) & ~empty & ((widths != layout.width) | ~_stamped(columns))
+    comment, prose = _starts_with_words(columns[0], words[0], filled[0])
+    bare = (values == 0) & ~empty
+    if columns[0].values is None:  # A row that starts with a time is a sample, even if every value is blank.
+        bare &= (widths != layout.width) | ~_among(bare, columns[0], r"\d:\d\d")
+    message |= comment | prose | bare
     cut = _cut_off(widths, layout, max(numeric, default=0), ~(empty | message))
     if not ends_whole and numeric and _last_number_is_short(columns[numeric[-1]], widths):
         cut[-1] = not message[-1]
@@ -174,65 +174,55 @@ def _data_rows(
     keep[: whole[0]] = keep[whole[-1] + 1 :] = False
 
     notes = list(layout.notes)
-    notes += line_note("Skipped {}", "empty row", lines[empty & (lines < lines[whole[-1]])])
-    notes += line_note("Skipped {} of text", "line", lines[message])
-    notes += line_note("Dropped the values of {}", "cut-off line", lines[cut])
+    notes += line_note("Skipped", "empty row", "", lines[empty & (lines < lines[whole[-1]])])
+    notes += line_note("Skipped", "line", " of text", lines[message])
+    notes += line_note("Dropped the values of", "cut-off line", "", lines[cut])
     for j in numeric:
-        notes += line_note(
-            f"{columns[j].label.replace('{', '{{').replace('}', '}}')}: took {{}} with no number as missing",
-            "cell",
-            lines[words[j] & keep & ~cut],
-        )
-    unread = [
-        *layout.unread,
-        *lines[cut | (message & (values > 0) & ~_comments(columns[0], message))].tolist(),
-    ]
-    restarts = np.cumsum(keep)[_repeated_headers(sheet, np.flatnonzero(message), lines)]
+        wrong = lines[words[j] & keep & ~cut]
+        notes += line_note(f"{columns[j].label}: took", "cell", " with no number as missing", wrong)
+    rows_before = lines - lines[0] + 1 - np.cumsum(~keep)
+    restarts = np.unique(rows_before[_repeated_headers(sheet, np.flatnonzero(message))])
     if cut.any() or not keep.all():
         columns = tuple(_select(column, keep, cut) for column in columns)
-    rows = int(keep.sum())
-    at = tuple(int(row) for row in np.unique(restarts) if 0 < row < rows)
-    return replace(sheet, columns=columns, rows=rows, restarts=at, notes=tuple(notes), unread=tuple(unread))
+    return replace(
+        sheet,
+        columns=columns,
+        rows=int(keep.sum()),
+        restarts=tuple(int(row) for row in restarts if 0 < row < rows_before[-1]),
+        notes=tuple(notes),
+        unread=(*layout.unread, *lines[cut | (message & (values > 0) & ~comment)].tolist()),
+        lines=lines[keep],
+    )
 
 
-def _stamped(columns: tuple[Column, ...]) -> Mask:
-    """The rows that start with a time, which are samples even if every value is blank."""
-    first = columns[0]
-    if first.values is not None:
-        return np.zeros(len(first.cells), dtype=bool)
-    return _matches(first.cells, r"\d:\d\d")
+def _among(rows: Mask, column: Column, pattern: str) -> Mask:
+    """Those of `rows` whose cell has `pattern`."""
+    found = rows.copy()
+    found[rows] = matches(column.cells.filter(rows), pattern)
+    return found
 
 
-def _matches(cells: Any, pattern: str) -> Mask:
-    return pc.match_substring_regex(cells, pattern).fill_null(False).to_numpy(zero_copy_only=False)
-
-
-def _comments(first: Column, among: Mask) -> Mask:
-    return among & _matches(first.cells, r"^(#|%|//)") if among.any() else among
-
-
-def _starts_with_words(first: Column, words: Mask, filled: Mask) -> Mask:
-    """Comments, totals and messages: their first cell is words, where data rows have a value or nothing."""
-    if first.values is not None and not words.any():
-        return words
-    comments = _comments(first, words if first.values is not None else filled)
-    prose = filled & ~_matches(first.cells, r"\d")
-    if first.values is not None:
-        return comments | (words & prose)
-    stamps = _matches(first.cells, r"\d[:/.-]\d").sum() > filled.sum() / 2
-    return comments | (prose & (stamps or (names_time(first.name) and filled.mean() < 0.5)))
+def _starts_with_words(first: Column, words: Mask, filled: Mask) -> tuple[Mask, Mask]:
+    """Comments; and totals or messages, whose first cell is words where data rows have a value or nothing."""
+    suspects = filled if first.values is None else words
+    comments, prose = _among(suspects, first, r"^(#|%|//)"), _among(suspects, first, r"^\D*$")
+    if first.values is None and prose.any():  # A column of tags or modes has words by right.
+        stamps = matches(first.cells, r"\d[:/.-]\d").sum() > filled.sum() / 2
+        prose &= stamps or (names_time(first.name) and filled.mean() < 0.5)
+    return comments, prose
 
 
 def _cut_off(widths: Indices, layout: Layout, last: int, data: Mask) -> Mask:
     """Rows of an odd width, unless such rows are common: a slow signal may end, or blanks go unwritten."""
     cut = data & ((widths <= last) | (widths > len(layout.titles)))
-    for width in np.unique(widths[cut]):
+    for width in np.unique(widths[cut & (widths <= last)]):
         same = (widths == width)[data]
-        long_runs = [run for run in runs(same) if run.stop - run.start >= 5] if same.mean() < 0.2 else []
-        if same.mean() >= 0.2 and width <= last and (same.sum() > 2 or width == layout.width):
+        if same.mean() < _COMMON:
+            rows = np.flatnonzero(data)
+            for run in runs(same):
+                cut[rows[run]] = run.stop - run.start < _STRETCH
+        elif same.sum() > 2 or width == layout.width:
             cut[widths == width] = False
-        for run in long_runs if width <= last else []:
-            cut[np.flatnonzero(data)[run]] = False
     return cut
 
 
@@ -246,7 +236,7 @@ def _last_number_is_short(column: Column, widths: Indices) -> bool:
     return padded and len(set(earlier)) == 1 and last < earlier[0]
 
 
-def _repeated_headers(sheet: Sheet, messages: Indices, lines: Indices) -> Indices:
+def _repeated_headers(sheet: Sheet, messages: Indices) -> Indices:
     """The rows that repeat the header, as a device does when it restarts. Another header is refused."""
     named = [column for column in sheet.columns if column.title]
     if len(named) < 2:
@@ -260,11 +250,13 @@ def _repeated_headers(sheet: Sheet, messages: Indices, lines: Indices) -> Indice
             fold(COMMENT.sub("", cell or "", count=1) if j == 0 else cell or "")
             for j, cell in enumerate(cells)
         ]
+        shares_names = len(set(cells) & set(titles)) >= max(2, len(titles) / 2)
+        shares_time = cells[0] == titles[0] and names_time(named[0].name) and kind(cells[1]) is Kind.TEXT
         if cells[1:] == titles[1:]:
             repeats.append(row)
-        elif len(set(cells) & set(titles)) >= max(2, len(titles) / 2) and row < sheet.rows - 10:
+        elif (shares_names or shares_time) and row < sheet.rows - 10:  # A few rows of totals may end a file.
             raise DataError(
-                f"{sheet.source}, line {lines[row]}: a second table starts here, with other columns. "
+                f"{sheet.source}, line {sheet.lines[row]}: a second table starts here, with other columns. "
                 "Save each table in a file of its own."
             )
     return np.array(repeats, dtype=int)

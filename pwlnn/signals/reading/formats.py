@@ -22,10 +22,8 @@ from pwlnn.signals.reading.matlab import flatten, load_arrays, unpacked_size
 from pwlnn.signals.reading.names import split_unit
 from pwlnn.signals.reading.plain import read_plain
 from pwlnn.signals.reading.sheet import MAX_BYTES, MAX_COLUMNS, Column, Sheet, check_size
-from pwlnn.signals.reading.text import read_text
+from pwlnn.signals.reading.text import decode, read_text
 
-LARGE_BYTES = 1_000_000  # From here on the quick way is worth a try.
-HEAD_BYTES = 50_000
 _UNREADABLE = {
     b"\xd0\xcf\x11\xe0": "is an old Excel file or has a password. Save it as .xlsx or CSV",
     b"\x1f\x8b": "is compressed. Unpack it first",
@@ -48,15 +46,17 @@ def open_sheet(source: Any) -> Sheet:
         size = os.stat(name).st_size
         check_size(name, size=size)
         with open(name, "rb") as file:
-            if size > LARGE_BYTES:
-                head = file.read(HEAD_BYTES)
-                if b"\0" not in head and b"\n" in head[4:] and (sheet := read_plain(name, head, size)):
-                    return sheet
+            is_text = not file.peek().startswith((*_UNREADABLE, *_READERS))
+            if is_text and (sheet := read_plain(file, name, size)):
+                return sheet
+            if size:  # A pipe has none, and cannot go back.
                 file.seek(0)
-            content = file.read() if os.path.isfile(name) else file.read(MAX_BYTES + 1)
+            content = file.read(size or MAX_BYTES + 1)
     except OSError as error:
         raise DataError(f"Cannot read {name}: {error.strerror}. Check the path.") from None
     check_size(name, size=len(content))
+    if len(content) < len("0\n1\n"):
+        raise DataError(f"{name} has no data. Check that the log was saved.")
     for start, reason in _UNREADABLE.items():
         if content.startswith(start):
             raise DataError(f"{name} {reason}.")
@@ -64,7 +64,7 @@ def open_sheet(source: Any) -> Sheet:
         if content.startswith(start):
             with _damaged(name):
                 return read(io.BytesIO(content), name)
-    return read_text(content, name)
+    return read_text(decode(content), name)
 
 
 @contextmanager
@@ -118,7 +118,7 @@ def _read_workbook(file: io.BytesIO, source: str) -> Sheet:
         texts[page.title] = text.getvalue()
     title = max(texts, key=numbers.__getitem__)
     if "\t" not in texts[title]:  # A CSV file that was opened with the wrong separator, then saved.
-        return read_text(texts[title].encode(), source)
+        return read_text(texts[title], source)
     sheet = read_delimited(texts[title], source, "\t")
     notes = (
         [f'Read the sheet "{title}", which has most numbers, of {len(texts)}.'] if len(+numbers) > 1 else []

@@ -11,6 +11,7 @@ from functools import lru_cache
 import pyarrow as pa
 
 from pwlnn.signals.reading.cells import GLUED_UNIT, decimal_mark, read_column
+from pwlnn.signals.reading.layout import COMMENT
 from pwlnn.signals.reading.names import UNIT
 from pwlnn.signals.reading.sheet import Sheet, check_size, line_note
 from pwlnn.signals.reading.stamps import CLOCK, DATE, ZONE
@@ -91,10 +92,10 @@ def read_labelled(lines: list[str], stamps: list[str] | None, source: str) -> Sh
         read_column(j + 1, name, pa.array(c, pa.string()), mark)[0] for j, (name, c) in enumerate(cells)
     ]
     skipped = sorted({i for i, line in enumerate(lines) if line.strip()} - set(used))
-    notes = line_note("Skipped {} with no samples", "line", [i + 1 for i in skipped])
-    return Sheet(
-        source, tuple(columns), len(rows), tuple(lines[i] for i in skipped[:200]), notes=tuple(notes)
-    )
+    notes = line_note("Skipped", "line", " with no samples", [i + 1 for i in skipped])
+    settings = tuple(lines[i] for i in skipped[:200])
+    unread = tuple(i + 1 for i in skipped if re.search(r"\d", lines[i]) and not COMMENT.match(lines[i]))
+    return Sheet(source, tuple(columns), len(rows), settings, notes=tuple(notes), unread=unread)
 
 
 def _is_part(skeleton: _Skeleton, skeletons: Counter[_Skeleton]) -> bool:

@@ -12,7 +12,7 @@ from functools import cached_property
 
 import numpy as np
 
-from pwlnn.signals.reading.cells import Kind, decimal_mark, is_bare_number, kind
+from pwlnn.signals.reading.cells import DASHES, Kind, decimal_mark, is_bare_number, kind
 from pwlnn.signals.reading.names import bare_unit, fold, is_unit, names_time, split_unit
 from pwlnn.signals.reading.sheet import MAX_COLUMNS, counted
 from pwlnn.signals.reading.stamps import CLOCK, DATE
@@ -23,6 +23,8 @@ BLANKS = " "  # The separator of a table whose columns are aligned with spaces.
 COMMENT = re.compile(r'\s*"?(#(?![A-Z/0]+[!?]|N/A)|%|//)+\s*')
 # What stays one cell although it holds a space.
 SPACED_CELL = re.compile(rf'"[^"]*"|(?:{DATE} )?{CLOCK}(?!\S)|\S+', re.ASCII)
+_LONG_RUN = 50  # So many data rows on end are the table, and no settings.
+_STEADY = 0.7  # A steady column has a value this often, beside the fullest.
 
 
 @dataclass(frozen=True)
@@ -35,7 +37,9 @@ class Row:
 
     @cached_property
     def values(self) -> set[int]:
-        return {j for j, k in enumerate(self.kinds) if k in (Kind.NUMBER, Kind.STAMP)}
+        """Dashes alone are no values: they rule a line under the names, or say that there is no unit."""
+        found = {j for j, k in enumerate(self.kinds) if k in (Kind.NUMBER, Kind.STAMP)}
+        return found if any(self.cells[j].strip(DASHES) for j in found) else set()
 
     @cached_property
     def texts(self) -> set[int]:
@@ -47,13 +51,15 @@ class Row:
 
 @dataclass(frozen=True)
 class Layout:
-    """The table starts at line `start`, from 0. `width` is that of a usual row; there may be more `titles`.
+    """The table starts at line `start`, from 0, which is at character `offset`.
 
-    `mark` is the decimal mark, `numeric` the columns that steadily hold a number, and `unread` the lines
-    with values between the names and the start.
+    `width` is that of a usual row; there may be more `titles`. `mark` is the decimal mark, `numeric` the
+    columns that steadily hold a number, and `unread` the lines with values between the names and the start.
     """
 
+    separator: str
     start: int
+    offset: int
     width: int
     titles: list[str]
     units: list[str]
@@ -67,7 +73,8 @@ class Layout:
 
 def sample_lines(text: str, count: int = 100) -> list[str]:
     """Lines from all through `text`, in order, and fewer if they are long."""
-    ends = {text.rfind("\n", max(at - MAX_LINE, 0), at): None for at in _spread(len(text), count)}
+    places = np.linspace(0, max(len(text) - 1, 0), count, dtype=int).tolist()
+    ends = dict.fromkeys(text.rfind("\n", max(at - MAX_LINE, 0), at) for at in places)
     lines = [text[end + 1 : end + MAX_LINE].partition("\n")[0] for end in ends]
     lines = [line for line in lines if line.strip() and not COMMENT.match(line)]
     if sum(any(map(str.isdigit, line[:200])) for line in lines) < len(lines) / 2:  # Mostly prose.
@@ -109,8 +116,9 @@ def find_separator(lines: list[str]) -> tuple[str, float]:
     return next((s for s in ";," if s in "".join(lines) and s not in singles), "\t"), digits(singles) / total
 
 
-def find_layout(head: list[str], sample: list[str], separator: str) -> Layout | None:
-    """The layout of a text that starts with the lines `head`, or None if it has no rows of values."""
+def find_layout(text: str, sample: list[str], separator: str) -> Layout | None:
+    """The layout of `text`, of which `sample` are some lines, or None if it has no rows of values."""
+    head = text[: 40 * MAX_LINE].split("\n", MAX_PREAMBLE)[:MAX_PREAMBLE]
     body = [row for row in (split(line, separator) for line in sample) if row.values]
     if not body:
         return None
@@ -127,24 +135,19 @@ def find_layout(head: list[str], sample: list[str], separator: str) -> Layout | 
         start -= 1
     if header is None:  # The first line of a capture may have lost its start, and would fill other columns.
         start = next(i for i in range(start, len(rows)) if _is_data(rows[i], steady, width))
-    titles = [] if header is None else _aligned(above[header].cells, rows[start], width)
-    # A wrong name is worse than none. Spaces may have cut names apart, or decimal commas the values.
-    split_values = separator == "," and len(titles) < width and not any("." in line for line in sample[1:])
-    misfit = separator == BLANKS and len(titles) not in (width, len(rows[start].cells))
-    if misfit or (split_values and rows[start].at(width - 1)):
-        titles = []
+    titles = [] if header is None else _fitted(above[header].cells, rows[start], width, separator, sample)
     titles = titles or _inline_names(rows[start:])
     titles += [""] * (width - len(titles))
     block = [] if header is None else [row for row in above[after:start] if row.cells]
     units = _units_row(block, used)
-    settings = ["\t".join(row.cells) for i, row in enumerate(rows[:start]) if i != header]
-    if separator == BLANKS:  # There a line of prose reads better whole.
-        settings = [line for i, line in enumerate(head[:start]) if i != header]
+    settings = [_setting(head[i], rows[i], separator) for i in range(start) if i != header]
     settings += [f"{title}\t{units.at(j)}" for j, title in enumerate(titles) if j not in used]
     mark = _decimal_mark([*rows[start:], *body[len(body) // 3 :]], steady, separator)
     skipped = start - (header is not None) - bool(units.cells)
     return Layout(
+        separator,
         start,
+        sum(map(len, head[:start])) + start,
         width,
         titles,
         [bare_unit(units.at(j)) if j in units.texts else "" for j in range(len(titles))],
@@ -157,8 +160,10 @@ def find_layout(head: list[str], sample: list[str], separator: str) -> Layout | 
     )
 
 
-def _spread(length: int, count: int) -> list[int]:
-    return np.linspace(0, max(length - 1, 0), count, dtype=int).tolist()
+def _setting(line: str, row: Row, separator: str) -> str:
+    """The cells between tabs; or the line whole, if it is prose or a comma has cut a number: `Rate: 2,5 Hz`."""
+    whole = separator == BLANKS or (separator == "," and re.match(r'[^,"]*[:= ]\d+,\d', line))
+    return line if whole else "\t".join(row.cells)
 
 
 def _usual_row(body: list[Row]) -> tuple[int, set[int]]:
@@ -170,7 +175,7 @@ def _usual_row(body: list[Row]) -> tuple[int, set[int]]:
     rows = [row for row in body if len(row.cells) == width]
     rows = rows[len(rows) // 2 :]
     counts = Counter(j for row in rows for j in row.values)
-    steady = {j for j, count in counts.items() if count >= 0.7 * max(counts.values())}
+    steady = {j for j, count in counts.items() if count >= _STEADY * max(counts.values())}
     # An empty first column is kept for the names of settings, so words there are no data either.
     return width, steady | {0} if 1 in steady and not any(row.cells[0] for row in rows) else steady
 
@@ -213,7 +218,7 @@ def _rows_to_first_run(head: list[str], separator: str, width: int, steady: set[
         elif len(rows[-1].cells) >= width and len(rows[-1].texts & steady) > len(steady) / 2:
             run = 0  # Only a line that could be a header ends a run; a short message does not.
         budget -= len(line)
-        if run >= 50 or budget < 0:
+        if run >= _LONG_RUN or budget < 0:
             break
     # Settings may look like data too, so go on to the end of the run: the header is above that.
     last = max((i for i in range(end - 1, len(rows)) if end and _is_data(rows[i], steady)), default=-1)
@@ -247,27 +252,33 @@ def _best_header(rows: list[Row], used: set[int], width: int) -> int | None:
             continue
         cells = [row.at(j) for j in sorted(used)]
         numbers = [cell for cell in cells if is_bare_number(cell)]
-        timed = any(
-            names_time(split_unit(cell)[0]) for j, cell in enumerate(row.cells[:50]) if j in row.texts
-        )
+        timed = any(names_time(split_unit(row.cells[j])[0]) for j in row.texts if j < 50)
         # Oscilloscopes and pandas call their columns 1, 2, 3.
         numbered = [str(n) for n in range(1, len(numbers) + 1)] == numbers and timed and i < 3
         names = {fold(cell) for cell in cells if cell and (numbered or cell not in numbers)}
-        if len(names) <= len(used) / 4 or (len(numbers) > len(used) / 3 and not numbered):
+        too_few_names = len(names) <= len(used) / 4 or (len(numbers) > len(used) / 3 and not numbered)
+        mostly_values = len(row.texts) < len(row.values) - len(numbers)
+        misfit = len(row.cells) != width and (len(row.cells) < width - 1 or len(row.texts) < min(width, 2))
+        if too_few_names or mostly_values or misfit:
             continue
-        if len(row.cells) < width - 1 or len(row.texts) < len(row.values) - len(numbers):
-            continue
-        if len(row.cells) != width and len(row.texts) < min(width, 2):
-            continue
+        # The share of columns named, and a little for each other sign of a header.
         score = len(names) / len(used) + 0.3 * timed + 0.3 * (len(row.cells) == width) + 1
         score += 0.1 * (fold(row.cells[0]) in ("name", "names"))
-        if best is not None and best >= i - 2:
+        if best is not None and best >= i - 2:  # Just under a header, units are the units row.
             score -= 0.8 * sum(map(is_unit, cells)) / len(used)
         if best is not None and not timed and any(r.values >= used for r in rows[max(best, i - 20) : i]):
             score -= 0.35  # Rows of values came between: more likely a message than a new header.
         if score >= best_score:
             best, best_score = i, score
     return best
+
+
+def _fitted(names: list[str], first: Row, width: int, separator: str, sample: list[str]) -> list[str]:
+    """A wrong name is worse than none. Spaces may have cut names apart, or decimal commas the values."""
+    titles = _aligned(names, first, width)
+    cut_names = separator == BLANKS and len(titles) not in (width, len(first.cells))
+    cut_values = separator == "," and len(titles) < width and not any("." in line for line in sample[1:])
+    return [] if cut_names or (cut_values and first.at(width - 1)) else titles
 
 
 def _aligned(titles: list[str], first: Row, width: int) -> list[str]:
@@ -283,17 +294,15 @@ def _aligned(titles: list[str], first: Row, width: int) -> list[str]:
 
 def _inline_names(rows: list[Row]) -> list[str]:
     """Names from rows that carry their own, as `heater 40 temp 21.5` does."""
-    labels = [
-        {row.at(j) for row in rows if len(row.cells) == len(rows[0].cells)} for j in range(len(rows[0].cells))
-    ]
-    named = [j for j in sorted(rows[0].texts) if len(labels[j]) == 1 and j + 1 in rows[0].values]
-    if (
-        len(named) < 2
-        or rows[0].texts & {len(labels) - 1}
-        or (0 in rows[0].values and is_unit(rows[0].at(1)))
-    ):
+    first = rows[0]
+    labels = list(
+        map(set, zip(*(row.cells for row in rows if len(row.cells) == len(first.cells)), strict=True))
+    )
+    named = [j for j in sorted(first.texts) if len(labels[j]) == 1 and j + 1 in first.values]
+    are_units = len(labels) - 1 in first.texts or (0 in first.values and is_unit(first.at(1)))
+    if len(named) < 2 or are_units:
         return []
-    return [rows[0].at(j - 1).rstrip(":= ") if j - 1 in named else "" for j in range(len(labels))]
+    return [first.at(j - 1).rstrip(":= ") if j - 1 in named else "" for j in range(len(labels))]
 
 
 def _units_row(block: list[Row], used: set[int]) -> Row:

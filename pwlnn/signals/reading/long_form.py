@@ -7,25 +7,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pwlnn.arrays import Indices
+from pwlnn.arrays import Indices, Mask
 from pwlnn.signals.reading.clock import Clock
 from pwlnn.signals.reading.names import bare_unit, split_unit, words
 from pwlnn.signals.reading.sheet import MAX_COLUMNS, Column, Sheet, check_size, counted
+from pwlnn.signals.reading.strings import distinct, matches
 from pwlnn.signals.reading.time_columns import holds_stamps
 
-_TAG_WORDS = {
-    "tag",
-    "tagname",
-    "name",
-    "varname",
-    "variable",
-    "signal",
-    "channel",
-    "sensor",
-    "topic",
-    "field",
-}
+_TAG_WORDS = {"tag", "tagname", "name", "varname", "variable", "signal", "channel", "sensor", "topic"}
 _TAG_WORDS |= {"metric", "parameter", "key", "entity", "item", "point", "measurement", "device", "node", "id"}
+_TAG_WORDS |= {"field"}
 _VALUE_WORDS = {"value", "val", "varvalue", "reading", "wert", "valor", "valeur"}
 
 
@@ -56,20 +47,19 @@ def split_by_tag(
     sheet: Sheet, tags: Column, columns: list[Column], clock: Clock
 ) -> tuple[Clock, list[tuple[Column, Indices]], str] | None:
     """The clock, each signal with its rows, and a note; None if `tags` are only a state, such as a mode."""
-    cells = _cells(tags)
-    distinct = pc.unique(cells).drop_null()
-    index = pc.index_in(cells, distinct).fill_null(len(distinct)).to_numpy()
-    groups = np.split(np.argsort(index, kind="stable"), np.cumsum(np.bincount(index))[:-1])[: len(distinct)]
+    names, index = distinct(_cells(tags))
+    groups = np.split(np.argsort(index, kind="stable"), np.cumsum(np.bincount(index))[:-1])[: len(names)]
     columns = [column for column in columns if column is not tags and column.known.any()]
     values = [column for column in columns if _VALUE_WORDS & set(words(column.name))]
     values = values if len(values) == 1 else []
-    grouped = np.count_nonzero(np.diff(index)) < 2 * len(distinct)
+    grouped = np.count_nonzero(np.diff(index)) < 2 * len(names)
 
     one_value = len(columns) == 1 or bool(values)
     if grouped and one_value and clock.shifts is not None:  # Each tag's block starts again at the first time.
         clock = replace(clock, times=np.round(clock.times - clock.shifts, 9), restarts=(), shifts=None)
     order = np.argsort(clock.times, kind="stable")
     switches = np.diff(index[order]) != 0
+    # The rows of different signals share their times, or take turns; a mode lasts for a stretch.
     together = np.mean(switches & (np.diff(clock.times[order]) == 0)) > 0.2
     if not (together or (one_value and switches.mean() > 0.2) or (len(columns) == 1 and _named_tag(tags))):
         return None
@@ -80,7 +70,7 @@ def split_by_tag(
     )
     bad = _bad_rows(sheet)
     parts: list[tuple[Column, Indices]] = []
-    for tag, rows in zip(distinct.to_pylist(), groups, strict=True):
+    for tag, rows in zip(names, groups, strict=True):
         for column in values:
             title = tag if tags.values is None else f"{tags.label} {tag:g}"
             name, unit = split_unit(title if len(values) == 1 else f"{title}.{column.label}")
@@ -98,11 +88,10 @@ def split_by_tag(
     return clock, parts, note
 
 
-def _bad_rows(sheet: Sheet) -> Any:
+def _bad_rows(sheet: Sheet) -> Mask:
     for column in sheet.columns:
         if column.values is None and {"quality", "status"} & set(words(column.name)):
-            bad = pc.starts_with(column.cells, "bad", ignore_case=True)
-            return bad.fill_null(False).to_numpy(zero_copy_only=False)
+            return matches(column.cells, "(?i)^bad")
     return np.zeros(sheet.rows, dtype=bool)
 
 

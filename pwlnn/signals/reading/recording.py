@@ -4,17 +4,18 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-import pyarrow.compute as pc
 
 from pwlnn.arrays import Indices, Vector
 from pwlnn.errors import DataError, OptionError
 from pwlnn.signals.data import finite, middle
-from pwlnn.signals.reading.clock import Clock, numeric_clock, stamp_clock, stated_period, usual_step
+from pwlnn.signals.reading.clock import RESTART_GAP, Clock, numeric_clock, stamp_clock, usual_step
 from pwlnn.signals.reading.formats import open_sheet
 from pwlnn.signals.reading.long_form import find_tags, split_by_tag
 from pwlnn.signals.reading.names import find, names_time, seconds_per
+from pwlnn.signals.reading.settings import stated_period
 from pwlnn.signals.reading.sheet import Column, Sheet, counted
 from pwlnn.signals.reading.stamps import DAY, read_stamps
+from pwlnn.signals.reading.strings import matches
 from pwlnn.signals.reading.time_columns import (
     fractions,
     holds_stamps,
@@ -58,10 +59,8 @@ class Recording:
 
     def channel(self, wanted: str | int) -> Channel:
         """The signal with this name or column number."""
-        columns = sorted(
-            [*(channel.column for channel in self.channels), *self.others], key=lambda c: c.number
-        )
-        column = check_numeric(find(columns, wanted, self.source), self.source)
+        columns = sorted([*(c.column for c in self.channels), *self.others], key=lambda c: c.number)
+        column = _check_numeric(find(columns, wanted, self.source), self.source)
         for channel in self.channels:
             if channel.column is column:
                 return channel
@@ -71,7 +70,7 @@ class Recording:
         )
 
 
-def check_numeric(column: Column, source: str) -> Column:
+def _check_numeric(column: Column, source: str) -> Column:
     """Refuse a column that the user chose, if it has no numbers that can be trusted."""
     place = f'{source}: the column "{column.label}"'
     if column.doubt:
@@ -80,6 +79,13 @@ def check_numeric(column: Column, source: str) -> Column:
         example = str(column.cells.drop_null()[0])[:40] if column.cells.null_count < len(column.cells) else ""
         raise DataError(f'{place} is not numeric: it holds text such as "{example}". Choose another column.')
     return column
+
+
+def check_filled(column: Column, source: str) -> Vector:
+    """The values of a column that the user chose, which must have some."""
+    if not _check_numeric(column, source).known.any():
+        raise DataError(f'{source}: the column "{column.label}" has no numbers. Choose another column.')
+    return column.numbers
 
 
 def open_recording(
@@ -105,7 +111,7 @@ def open_recording(
     else:
         timers = time_columns(sheet, signals, period is not None, tags is not None)
     for stamps in (column for column in timers if column.values is None):
-        parts += [column for column, _ in fractions(sheet, stamps, 1.0)]
+        parts += [column for column, _ in fractions(sheet, stamps)]
     groups = side_by_side(sheet, timers[0]) if timers and time is None else []
     taken = {column.number for column in (*timers, *parts, *groups)}
     columns = [c for c in sheet.columns if c.number not in taken and _is_signal(c, sheet, signals, tags)]
@@ -144,19 +150,19 @@ def _clock(sheet: Sheet, timers: list[Column], unit: float | None, period: float
     """A device's own counter is finer than the stamps beside it, so it is the clock if the two agree."""
     stamps = [column for column in timers if holds_stamps(column)]
     if not stamps:
-        clock = numeric_clock(check_numeric(timers[0], sheet.source), unit, period, None)
+        clock = numeric_clock(_check_numeric(timers[0], sheet.source), unit, period, None)
         guessed = not names_time(timers[0].name) and not timers[0].unit
         return clock.noting(f'Took "{clock.name}" as the time.') if guessed and not clock.notes else clock
     rough, parts = _stamps_clock(sheet, stamps, unit)
     if timers[0] is stamps[0] or timers[0].number in parts:
         return rough
-    clock = numeric_clock(check_numeric(timers[0], sheet.source), unit, period, rough)
+    clock = numeric_clock(_check_numeric(timers[0], sheet.source), unit, period, rough)
     if rough.question or not rough.span:
         return clock
-    agree = abs(clock.span - rough.span) <= (0.6 if clock.restarts else 0.25) * rough.span + usual_step(
-        rough.times
-    )
-    finer = usual_step(clock.times) <= 1.5 * usual_step(rough.times)
+    tick = usual_step(rough.times)
+    slack = 0.6 if clock.restarts else 0.25  # A counter does not run while its device restarts.
+    agree = abs(clock.span - rough.span) <= slack * rough.span + tick
+    finer = usual_step(clock.times) <= 1.5 * tick
     return clock if agree and finer and not clock.question else rough
 
 
@@ -175,7 +181,7 @@ def _stamps_clock(sheet: Sheet, stamps: list[Column], unit: float | None) -> tup
     )
     read = read_stamps(main.cells, dates)
     has_fraction = _share(main, r":\d\d[.,]\d") > 0
-    parts = [] if has_fraction else fractions(sheet, main, 1.0)
+    parts = [] if has_fraction else fractions(sheet, main)
     if parts:
         rest = sum(column.numbers * size for column, size in parts)
         read = replace(read, readings=tuple(np.round(reading + rest, 9) for reading in read.readings))
@@ -185,6 +191,7 @@ def _stamps_clock(sheet: Sheet, stamps: list[Column], unit: float | None) -> tup
 def _spread(clock: Clock, columns: list[Column]) -> Clock:
     """Give rows times of their own, if many different samples share a stamp."""
     steps = np.abs(np.diff(finite(middle(clock.times))))
+    # Most logs have few steps that are next to nothing beside their long ones.
     if len(steps) < 2 or np.mean(steps <= 0.1 * np.quantile(steps, 0.98, method="lower")) <= 0.1:
         return clock
     rows = np.flatnonzero(np.isfinite(clock.times))
@@ -193,11 +200,9 @@ def _spread(clock: Clock, columns: list[Column]) -> Clock:
     times = clock.times[rows] if clock.restarts else join_bursts(clock.times[rows])
     shared = np.diff(times) == 0
     # A row that is logged twice, or one row for each signal, is not another sample.
-    changes = [
-        (v[1:] < v[:-1]) | (v[1:] > v[:-1])
-        for v in (c.numbers[rows] for c in columns if c.values is not None)
-    ]
-    moving = np.logical_or.reduce(changes) if changes else np.zeros_like(shared)
+    moving = np.zeros_like(shared)
+    for values in (column.numbers[rows] for column in columns):
+        moving |= (values[1:] < values[:-1]) | (values[1:] > values[:-1])
     if not 0.1 < shared.mean() < 1 or moving[shared].mean() <= 0.1 * moving[~shared].mean():
         return clock
     starts = piece_starts(times, clock.restarts, usual_step(times))
@@ -209,12 +214,14 @@ def _spread(clock: Clock, columns: list[Column]) -> Clock:
 
 
 def _share(column: Column, pattern: str) -> float:
-    return pc.mean(pc.match_substring_regex(column.cells[:200], pattern)).as_py() or 0.0
+    """The share of the column's first cells that have `pattern`."""
+    some = column.cells[:200].drop_null()
+    return matches(some, pattern).sum() / max(len(some), 1)
 
 
 def _counting_clock(sheet: Sheet, period: float | None, statement: str) -> Clock:
     counts = np.arange(sheet.rows, dtype=float)
-    counts += 10 * np.searchsorted(sheet.restarts, counts, side="right")
+    counts += RESTART_GAP * np.searchsorted(sheet.restarts, counts, side="right")
     clock = Clock("", counts, tuple(counts[list(sheet.restarts)]))
     if period:
         return clock.scaled(period).noting(f'Took the period, {period:.6g} s, from "{statement}".')

@@ -53,7 +53,8 @@ class Column:
 class Sheet:
     """Columns of equal length, and the `settings` written around them.
 
-    `restarts` are the rows under a repeated header. `unread` are the lines with digits that gave no row.
+    `restarts` are the rows under a repeated header. In a table of text, `lines` are the rows' line numbers,
+    and `unread` the lines with values that gave no row.
     """
 
     source: str
@@ -63,6 +64,7 @@ class Sheet:
     restarts: tuple[int, ...] = ()
     notes: tuple[str, ...] = ()
     unread: tuple[int, ...] = ()
+    lines: Indices | tuple[()] = ()
 
 
 def check_size(source: str, *, size: int = 0, rows: int = 0, columns: int = 0) -> None:
@@ -84,9 +86,9 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def line_note(template: str, noun: str, lines: Indices | list[int]) -> list[str]:
-    """A note that counts `lines` into `template` and gives the first few, or no note if there are none."""
+def line_note(before: str, noun: str, after: str, lines: Indices | list[int]) -> list[str]:
+    """A note that counts `lines` and gives the first few, or no note if there are none."""
     if not len(lines):
         return []
     places = ", ".join(str(line) for line in lines[:3]) + (", ..." if len(lines) > 3 else "")
-    return [f"{template.format(counted(len(lines), noun))} (line{'s' * (len(lines) > 1)} {places})."]
+    return [f"{before} {counted(len(lines), noun)}{after} (line{'s' * (len(lines) > 1)} {places})."]

@@ -10,7 +10,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pwlnn.arrays import Vector
+from pwlnn.arrays import Mask, Vector
+from pwlnn.signals.reading.strings import distinct, floats, has_text
 
 DAY = 86400.0
 
@@ -71,13 +72,12 @@ def read_stamps(cells: Any, dates: Any = None) -> Stamps:
         return pc.struct_field(parts, name)
 
     def number(name: str, prefix: str = "0") -> Vector:
-        digits = pc.binary_join_element_wise(prefix, text(name), "")
-        return pc.cast(digits, pa.float64()).to_numpy(zero_copy_only=False)
+        return floats(pc.binary_join_element_wise(prefix, text(name), ""))
 
-    def equals(name: str, value: str) -> Any:
+    def equals(name: str, value: str) -> Mask:
         return pc.equal(pc.ascii_lower(text(name)), value).fill_null(False).to_numpy(zero_copy_only=False)
 
-    matched = pc.is_valid(parts).to_numpy(zero_copy_only=False)
+    matched = has_text(parts)
     undated = equals("date", "")
     has_dates = undated.sum() < matched.sum() / 2
     twelve_hours = equals("half", "a") | equals("half", "p")
@@ -90,10 +90,8 @@ def read_stamps(cells: Any, dates: Any = None) -> Stamps:
         whole = np.where(undated, np.where(equals("c", "") & short, whole / 60, whole), np.nan)
         return Stamps((_since(whole, fraction),), (3600.0, 1440.0) if short else (DAY, DAY / 2), short)
 
-    days = pc.binary_join_element_wise(text("date"), text("year"), "")
-    distinct = pc.unique(days).drop_null()
-    index = pc.index_in(days, distinct).fill_null(len(distinct)).to_numpy()
-    orders = np.array([*map(_day_numbers, distinct.to_pylist()), [np.nan] * 3]).T
+    days, index = distinct(pc.binary_join_element_wise(text("date"), text("year"), ""))
+    orders = np.array([*map(_day_numbers, days), [np.nan] * 3]).T
     readings = [_since(DAY * order[index] + whole, fraction) for order in orders]
     readable = [np.isfinite(reading).sum() for reading in readings]
     return Stamps(tuple(r for r, count in zip(readings, readable, strict=True) if count == max(readable)))

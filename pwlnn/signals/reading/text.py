@@ -1,15 +1,15 @@
-"""A log in text: either a table or labelled values, perhaps behind a terminal's time stamps."""
+"""A log in text: a table or labelled values, perhaps behind a terminal's time stamps, or a trace."""
 
 import re
 
 from bs4.dammit import UnicodeDammit
 
-from pwlnn.errors import DataError
 from pwlnn.signals.reading.delimited import read_delimited
 from pwlnn.signals.reading.labelled import labelled_share, read_labelled
-from pwlnn.signals.reading.layout import find_separator, sample_lines
+from pwlnn.signals.reading.layout import MAX_LINE, find_separator, sample_lines
 from pwlnn.signals.reading.sheet import Sheet, check_size
 from pwlnn.signals.reading.stamps import CLOCK, DATE
+from pwlnn.signals.reading.trace import VARIABLE, read_trace
 
 _STAMP = rf"(?:{DATE}[ T])?{CLOCK}Z?"
 # `12:00:01.500 -> `, `[2024-03-05 12:00:01] `, or the stamp and a space.
@@ -26,36 +26,40 @@ _TERMINAL_CODES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00\x1a\ufeff]")
 
 
 def decode(content: bytes) -> str:
-    """`content` as text whose lines end in a line feed, without what only a terminal would use."""
-    text = UnicodeDammit(content, user_encodings=["utf-8", "windows-1252", "latin-1"]).unicode_markup or ""
-    if "\r" in text:
+    """`content` as a terminal would show it, with a line feed at the end of each line."""
+    text = str(UnicodeDammit(content, user_encodings=["utf-8", "windows-1252", "latin-1"]).unicode_markup)
+    if "\r" in text:  # Python's csv module ends lines with two of them on Windows.
         text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
-    if any(code in text for code in "\x1b\x00\x1a\ufeff"):
-        text = _TERMINAL_CODES.sub("", text)
-    return text
+    return _TERMINAL_CODES.sub("", text) if any(code in text for code in "\x1b\x00\x1a\ufeff") else text
 
 
-def read_text(content: bytes, source: str) -> Sheet:
-    text = decode(content) if len(content) > 3 else ""  # Less holds a byte-order mark at most.
+def read_text(text: str, source: str) -> Sheet:
+    if VARIABLE.search(text, 0, MAX_LINE):
+        return read_trace(text, source)
     if _starts_most(_WRAPPED, sample_lines(text)):
         text = _WRAPPED.sub(r"\1", text)
-    sample = sample_lines(text)
-    if not sample:
-        raise DataError(f"{source} has no data. Check that the log was saved.")
-
-    stamped = _starts_most(_PREFIX, sample)
-    separator, share = find_separator(_peel(_PREFIX, sample)[1] if stamped else sample)
-    lead = _PREFIX if stamped else _LEAD if _starts_most(_LEAD, sample) else None
-    if labelled_share(sample if lead is None else _peel(lead, sample)[1]) > 0.7 * share:
+    separator, lead = find_form(sample_lines(text))
+    if separator is None:
         check_size(source, rows=text.count("\n"))
-        stamps, lines = (None, text.split("\n")) if lead is None else _peel(lead, text.split("\n"))
+        stamps, lines = _peel(lead, text.split("\n")) if lead else (None, text.split("\n"))
         return read_labelled(lines, stamps, source)
-    if stamped:
-        own_separator, own_share = find_separator(sample)
-        if own_share > 0.9:  # The stamp is a cell like the others.
-            return read_delimited(text, source, own_separator)
-        text = _PREFIX.sub(lambda prefix: (prefix[1] or prefix[2]).replace(",", ".") + separator, text)
+    if lead:
+        text = lead.sub(lambda prefix: (prefix[1] or prefix[2]).replace(",", ".") + separator, text)
     return read_delimited(text, source, separator)
+
+
+def find_form(sample: list[str]) -> tuple[str | None, re.Pattern[str] | None]:
+    """The separator of a table, or None for labelled values; and the stamp before each line, if any."""
+    stamped = _starts_most(_PREFIX, sample)
+    lead = _PREFIX if stamped else _LEAD if _starts_most(_LEAD, sample) else None
+    rests = _peel(lead, sample)[1] if lead else sample
+    separator, share = find_separator(rests if stamped else sample)
+    if labelled_share(rests) > 0.7 * share:  # Digits in names and messages lower the labels' share.
+        return None, lead
+    if not stamped:
+        return separator, None
+    own_separator, own_share = find_separator(sample)
+    return (own_separator, None) if own_share > 0.9 else (separator, lead)  # Is the stamp a cell itself?
 
 
 def _starts_most(pattern: re.Pattern[str], lines: list[str]) -> bool:

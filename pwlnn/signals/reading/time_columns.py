@@ -6,16 +6,14 @@ from dataclasses import replace
 import numpy as np
 
 from pwlnn.arrays import Vector
-from pwlnn.signals.data import finite, middle
+from pwlnn.signals.data import HUGE, finite, middle
 from pwlnn.signals.reading.cells import Kind, kind
-from pwlnn.signals.reading.names import names_counter, names_time, seconds_per, stated_time_unit, words
+from pwlnn.signals.reading.names import fold, names_counter, names_time, seconds_per, stated_time_unit, words
 from pwlnn.signals.reading.sheet import Column, Sheet
 
 
 def is_chosen(column: Column, signals: tuple[str | int, ...]) -> bool:
-    return any(
-        str(s).strip().casefold() in (column.label.casefold(), column.title.casefold()) for s in signals
-    )
+    return any(fold(str(name)) in (fold(column.label), fold(column.title)) for name in signals)
 
 
 def holds_stamps(column: Column) -> bool:
@@ -28,8 +26,8 @@ def holds_stamps(column: Column) -> bool:
 
 def _steps(column: Column) -> Vector:
     """Steps from the middle of the column, which are enough to tell what it is."""
-    values = column.numbers if column.known.all() else finite(column.numbers)
-    return np.diff(np.clip(middle(values), -1e100, 1e100))
+    some = middle(column.numbers)
+    return np.diff(np.clip(some if np.isfinite(some).all() else middle(finite(column.numbers)), -HUGE, HUGE))
 
 
 def rises(column: Column, tagged: bool = False) -> bool:
@@ -92,6 +90,7 @@ def time_columns(
     plain = [c for c in named if words(c.name)[:1] in (["time"], ["timestamp"], ["t"])]
     if shuffled := [c for c in plain if len(np.unique(c.numbers)) > 0.9 * sheet.rows or tagged]:
         return shuffled[:1]
+    # With no name to go by: a column that ticks, unless it counts rows beside a better clock.
     for position, column in enumerate(numeric):
         if is_counter(column, sheet) or str(column.number) in map(str, signals):
             continue
@@ -100,11 +99,8 @@ def time_columns(
         later = any(_ticks(other) for other in numeric[position + 1 : position + 2])
         if counts and (has_period or later):
             continue
-        if (
-            timelike
-            and len(sheet.columns) > 1
-            and (_ticks(column) or (tagged and position == 0 and _ticks_by_turns(column)))
-        ):
+        ticks = _ticks(column) or (tagged and position == 0 and _ticks_by_turns(column))
+        if timelike and ticks and len(sheet.columns) > 1:
             return [column]
     return []
 
@@ -125,7 +121,7 @@ def side_by_side(sheet: Sheet, first: Column) -> list[Column]:
     return found if len(found) > 1 and found[1].number > found[0].number + 1 else []
 
 
-def fractions(sheet: Sheet, coarse: Column, unit: float) -> list[tuple[Column, float]]:
+def fractions(sheet: Sheet, coarse: Column, unit: float = 1.0) -> list[tuple[Column, float]]:
     """The columns that count what is left of each `unit` of `coarse`, with their own units.
 
     They are the rest of `hour, minute, second`, of `sec, nanosec`, or the `ms` beside a time of day.
@@ -135,16 +131,10 @@ def fractions(sheet: Sheet, coarse: Column, unit: float) -> list[tuple[Column, f
         (column, stated_time_unit(column) or np.inf) for column in sheet.columns if column.values is not None
     ]
     for column, size in sorted(stated, key=lambda pair: -pair[1]):
-        kin = words(column.name)[:-1] in ([], words(coarse.name)[:-1]) and seconds_per(
-            "".join(words(column.name)[-1:])
-        )
-        if (
-            size < unit
-            and kin
-            and len(values := finite(column.numbers))
-            and values.min() >= 0
-            and values.max() * size < unit
-        ):
+        *stem, last = words(column.name) or [""]
+        kin = stem in ([], words(coarse.name)[:-1]) and seconds_per(last)
+        values = finite(column.numbers) if kin and size < unit else np.empty(0)
+        if len(values) and values.min() >= 0 and values.max() * size < unit:
             found.append((column, size))
             unit = size
     return found
