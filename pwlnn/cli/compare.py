@@ -7,7 +7,7 @@ import typer
 from typer import Option
 
 from pwlnn.cli import options
-from pwlnn.cli.output import say, show, write_plot
+from pwlnn.cli.output import check_destination, say, show
 from pwlnn.errors import OptionError
 
 commands = typer.Typer()
@@ -73,8 +73,7 @@ def compare(
         raise OptionError(
             "--static and --classify take the rows as separate cases. Leave out the log's options."
         )
-    if out is not None and out.resolve() in [log.resolve() for log in logs]:
-        raise OptionError(f"-o would overwrite the data, {out}. Choose another path.")
+    check_destination(out, logs)
     sizes, rates = _split(neurons, int, "--neurons"), _split(learning_rate, float, "--learning-rate")
     checkpoints = _split(checkpoint, int, "--checkpoint")
     if timed or (not static and not classify and is_log(logs[0], inputs, outputs)):
@@ -87,8 +86,6 @@ def compare(
         learning_rates=rates, repeats=repeats, epochs=epochs, goal=goal, checkpoints=checkpoints, seed=seed,
         jobs=jobs, progress=say,
     )  # fmt: skip
-    if plot is not None:
-        write_plot(result, plot)
     if out is not None:
         result.to_csv(out)
-    show(result, as_json)
+    show(result, as_json, plot)

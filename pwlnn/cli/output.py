@@ -49,7 +49,9 @@ def check_destination(path: Path | None, sources: Iterable[Path]) -> None:
     if path is not None and path.is_dir():
         raise OptionError(f"{path} is a folder. Give the name of a file to write.")
     if path is not None and path.resolve() in [source.resolve() for source in sources]:
-        raise OptionError(f"{path} is also read by this command, and would be lost. Write to another file.")
+        raise OptionError(
+            f"{path} is also read, so -o would overwrite the data in it. Write to another file."
+        )
 
 
 def write_plot(result: Result, path: Path) -> None:

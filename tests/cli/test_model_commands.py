@@ -75,10 +75,10 @@ def test_bad_input_exits_2_and_leaves_every_file_as_it_was(cli, files, tmp_path)
         (("identify", tmp_path / "none.csv", *FIXED, "-o", model), "none.csv"),
         (("identify", log, "-u", "heat", "-y", "flow", "-o", model), "flow"),
         (("identify", still, *FIXED, "-o", model), "never moves"),
-        (("identify", log, *FIXED, "-o", log), "would be lost"),
+        (("identify", log, *FIXED, "-o", log), "would overwrite"),
         (("identify", log, *FIXED, "-o", tmp_path), "is a folder"),
         (("validate", log, log), "damaged"),
-        (("validate", model, log, "-o", model), "would be lost"),
+        (("validate", model, log, "-o", model), "would overwrite"),
         (("validate", model, log, "--init", 9999), "Lower --init"),
         (("validate", model, log, "--plot", tmp_path / "run.doc"), ".png"),
     ]:
