@@ -112,7 +112,7 @@ def _check(files: dict[str, bytes]) -> list[Check]:
         except ExportError as error:
             raise ExportError(
                 f"{error} float32 cannot hold this model, so nothing was written. "
-                "Fit it again with fewer lags, a longer --model-dt, or more weight decay."
+                "Subtract any large offset from the log's signals, or give fewer lags or a longer --model-dt."
             ) from None
 
 
