@@ -175,7 +175,9 @@ def test_a_long_closed_loop_with_saturation_and_lost_samples_agrees(activation, 
 
     in_c = loop(c_plant, lambda r, y: library.call("pid_step", library.pid, r, y))
     for target in (in_onnx, in_c):
-        assert (np.abs(target - expected).max(axis=0) <= 1e-5 * np.ptp(expected, axis=0)).all()
+        error = (np.abs(target - expected).max(axis=0) / np.ptp(expected, axis=0)).max()
+        print(f"Largest error: {error:.2g} of the range")
+        assert error <= 1e-5
 
 
 def test_an_integral_far_below_the_rounding_of_u_still_adds_up(tmp_path):
