@@ -5,7 +5,8 @@ from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import partial
-from threading import Event
+from operator import length_hint
+from threading import Event, Lock
 from typing import Any, TypeAlias, TypeVar
 
 from pwlnn.errors import OptionError
@@ -47,9 +48,10 @@ class _Flag(Event):
         return _Flag, ()
 
 
-def _run(function: Callable[[Task], Answer], task: Task, abandoned: Event) -> Answer:
+def _run(function: Callable[[Task], Answer], abandoned: Event, task: Task) -> Answer:
     token = _abandoned.set(abandoned)
     try:
+        stop_if_abandoned()
         return function(task)
     finally:
         _abandoned.reset(token)
@@ -58,33 +60,45 @@ def _run(function: Callable[[Task], Answer], task: Task, abandoned: Event) -> An
 def run_tasks(
     function: Callable[[Task], Answer], tasks: Iterable[Task], jobs: int | None = None
 ) -> list[Answer]:
-    """Return `function` of each task, in order. `jobs` is the number of workers; None means all cores."""
+    """Return `function` of each task, in order. `jobs` is the number of workers; None means all cores.
+
+    `tasks` is read only as the workers need more.
+    """
     from joblib.parallel import Parallel, ThreadingBackend, delayed, get_active_backend
 
     if jobs == 0:
         raise OptionError("jobs must not be 0. Give the number of cores to use, or leave it out for all.")
     backend, abandoned = get_active_backend(prefer="threads")[0], _Flag()
-    calls: list[Callable[[], Answer]] = [partial(_run, function, task, abandoned) for task in tasks]
+    run = partial(_run, function, abandoned)
     try:
-        if isinstance(backend, ThreadingBackend):
-            return _in_threads(calls, backend.effective_n_jobs(jobs or -1))
-        return Parallel(n_jobs=jobs or -1)(delayed(call)() for call in calls)
+        if not isinstance(backend, ThreadingBackend):
+            return Parallel(n_jobs=jobs or -1)(map(delayed(run), tasks))
+        workers = backend.effective_n_jobs(jobs or -1)
+        workers = min(workers, length_hint(tasks, workers))
+        return _in_threads(run, tasks, workers) if workers > 1 else list(map(run, tasks))
     finally:
         abandoned.set()
 
 
-def _in_threads(calls: list[Callable[[], Answer]], workers: int) -> list[Answer]:
+def _in_threads(run: Callable[[Task], Answer], tasks: Iterable[Task], workers: int) -> list[Answer]:
     """joblib's own threads look for results every 10 ms, and a search has dozens of rounds of that length."""
-    if min(workers, len(calls)) < 2:
-        return [call() for call in calls]
+    numbered, turn, answers = enumerate(tasks), Lock(), dict[int, Answer]()
+
+    def work() -> None:
+        while True:
+            with turn:
+                taken = next(numbered, None)
+            if taken is None:
+                return
+            answers[taken[0]] = run(taken[1])
+
     pool = ThreadPoolExecutor(workers)
     try:
-        futures = [pool.submit(call) for call in calls]
-        pending = set(futures)
+        pending = {pool.submit(work) for _ in range(workers)}
         while pending:  # On Windows, Ctrl-C does not end a wait that has no timeout.
             done, pending = wait(pending, 0.2, FIRST_EXCEPTION)
-            for future in filter(done.__contains__, futures):
+            for future in done:
                 future.result()
-        return [future.result() for future in futures]
+        return [answers[number] for number in range(len(answers))]
     finally:
-        pool.shutdown(wait=False, cancel_futures=True)
+        pool.shutdown(wait=False)

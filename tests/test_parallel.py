@@ -44,6 +44,19 @@ def test_an_error_ends_the_running_tasks_and_starts_no_more():
     assert len(started) <= 3
 
 
+@pytest.mark.parametrize("jobs", [1, 2])
+def test_tasks_are_made_only_as_the_workers_need_them(jobs):
+    done = []
+
+    def tasks():
+        for number in range(20):
+            assert number - len(done) <= jobs
+            yield number
+
+    run_tasks(done.append, tasks(), jobs)
+    assert sorted(done) == list(range(20))
+
+
 def test_no_jobs_is_refused():
     with pytest.raises(OptionError, match="jobs"):
         run_tasks(abs, [1], 0)

@@ -61,6 +61,7 @@ def rates(samples, inputs, neurons):
     system = (
         *whole.normal_equations(weights),
         np.zeros(size),
+        np.zeros(size),
         1.0,
         weights,
         np.empty(size),

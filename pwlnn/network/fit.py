@@ -50,7 +50,8 @@ def fit_network(
         start: the first weights: "data" (fitted to the data; the default), "nguyen-widrow", or "normal"
             (standard normal with zero biases; the default for gradient descent).
         revive: whenever Levenberg-Marquardt slows, try the least useful neuron in a new place.
-        damping: Levenberg-Marquardt's mu and its factors: by default 0.001, x10, x0.1.
+        damping: Levenberg-Marquardt's mu and its factors: by default 0.001, x10, x0.1, except that from the
+            "data" start mu changes gradually (see `Damping`).
         starts: train this many networks, on `jobs` threads, and keep the best.
     """
     recipe = Recipe(

@@ -112,7 +112,7 @@ def _filler(count: int) -> Any:
     return intrinsic(fill)
 
 
-load, load_wide, load_four = _loader(NARROW), _loader(WIDE), _loader(4)
+load, load_wide, load_half, load_four = _loader(NARROW), _loader(WIDE), _loader(WIDE // 2), _loader(4)
 """load(array, row, column): the lanes that start at that element of a C-ordered 2-D array."""
 fill, fill_wide = _filler(NARROW), _filler(WIDE)
 """fill(number): that number in every lane."""
@@ -186,6 +186,10 @@ def _lane_bits(_: Any, mask: Any) -> Any:
     return types.int64(mask), emit
 
 
+def _zeros_like(_: Any, lanes: Any) -> Any:
+    return lanes(lanes), lambda context, builder, _, values: _constant(values[0], 0.0)
+
+
 def _lowest_bit(_: Any, bits: Any) -> Any:
     return bits(bits), lambda context, builder, _, values: builder.cttz(values[0], cgutils.true_bit)
 
@@ -202,6 +206,8 @@ totals: Any = intrinsic(_totals)
 """totals(a, b, c, d): four lanes that hold the sum of each."""
 lane_bits: Any = intrinsic(_lane_bits)
 """lane_bits(mask): an integer with bit i set where lane i is true."""
+zeros_like: Any = intrinsic(_zeros_like)
+"""zeros_like(lanes): as many zeros."""
 lowest_bit: Any = intrinsic(_lowest_bit)
 """lowest_bit(integer): the place of its lowest set bit. It must have one."""
 
@@ -278,14 +284,14 @@ def _exp(builder: Any, x: Any) -> Any:
     n = _subtract(builder, shifted, shift)
     for part in (0.6931471803691238, 1.9082149292705877e-10):  # ln 2, split so that n x the first is exact
         x = _subtract(builder, x, _multiply(builder, n, _constant(x, part)))
-    # Even and odd powers are summed apart, so that each step need not wait for the one before.
-    square, parts = _multiply(builder, x, x), [_constant(x, 1 / math.factorial(power)) for power in (12, 11)]
-    for power in range(10, -1, -1):
-        term = _constant(x, 1 / math.factorial(power))
-        parts[power % 2] = _add(builder, _multiply(builder, parts[power % 2], square), term)
-    series = _add(builder, _multiply(builder, parts[1], x), parts[0])
+    # Estrin's scheme joins the terms in pairs, so that a free run does not wait for twelve steps in a row.
+    parts = [_constant(x, 1 / math.factorial(power)) for power in range(13)]
+    while len(parts) > 1:
+        pairs = zip(parts[::2], parts[1::2], strict=False)
+        parts = [_add(builder, _multiply(builder, b, x), a) for a, b in pairs] + parts[-1:] * (len(parts) % 2)
+        x = _multiply(builder, x, x)
     bits = builder.bitcast(shifted, ir.VectorType(ir.IntType(64), x.type.count))
-    return _multiply(builder, series, builder.bitcast(builder.shl(bits, _constant(bits, 52)), x.type))
+    return _multiply(builder, parts[0], builder.bitcast(builder.shl(bits, _constant(bits, 52)), x.type))
 
 
 def _tanh(builder: Any, x: Any) -> Any:

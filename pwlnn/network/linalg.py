@@ -5,6 +5,7 @@ GIL, start no threads, and give the same bits whatever BLAS is installed.
 """
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -15,8 +16,10 @@ from pwlnn.network.lanes import (
     WIDE,
     fill,
     fill_wide,
+    inlined,
     load,
     load_four,
+    load_half,
     load_wide,
     padded_zeros,
     round_up,
@@ -24,6 +27,7 @@ from pwlnn.network.lanes import (
     subroutine,
     total,
     totals,
+    zeros_like,
 )
 
 _PANEL = 32
@@ -66,19 +70,31 @@ def add_gram(
     `top` is a multiple of 8. Both arrays need the rows of `square_buffer(width)`, and `out` its height too.
     Elements just below the diagonal are changed as well.
     """
+    half = WIDE // 2
     for c in range(top, width, WIDE):
         for r in range(top, min(bottom, c + WIDE), 4):
-            s0 = s1 = s2 = s3 = fill_wide(0.0)
-            for k in range(first, last):
-                b, k_, r_ = load_wide(a, k, c), np.uint64(k), np.uint64(r)
-                s0 += a[k_, r_] * b
-                s1 += a[k_, r_ + np.uint64(1)] * b
-                s2 += a[k_, r_ + np.uint64(2)] * b
-                s3 += a[k_, r_ + np.uint64(3)] * b
-            store(out, r, c, load_wide(out, r, c) + sign * s0)
-            store(out, r + 1, c, load_wide(out, r + 1, c) + sign * s1)
-            store(out, r + 2, c, load_wide(out, r + 2, c) + sign * s2)
-            store(out, r + 3, c, load_wide(out, r + 3, c) + sign * s3)
+            if width <= c + half:
+                _add_tile(out, r, c, a, first, last, sign, load_half)
+            elif r >= c + half:
+                _add_tile(out, r, c + half, a, first, last, sign, load_half)
+            else:
+                _add_tile(out, r, c, a, first, last, sign, load_wide)
+
+
+@inlined
+def _add_tile(out: Matrix, r: int, c: int, a: Matrix, first: int, last: int, sign: float, lanes: Any) -> None:
+    """Four rows of `add_gram`, as wide as the loader `lanes`."""
+    s0 = s1 = s2 = s3 = zeros_like(lanes(out, r, c))
+    for k in range(first, last):
+        b, k_, r_ = lanes(a, k, c), np.uint64(k), np.uint64(r)
+        s0 += a[k_, r_] * b
+        s1 += a[k_, r_ + np.uint64(1)] * b
+        s2 += a[k_, r_ + np.uint64(2)] * b
+        s3 += a[k_, r_ + np.uint64(3)] * b
+    store(out, r, c, lanes(out, r, c) + sign * s0)
+    store(out, r + 1, c, lanes(out, r + 1, c) + sign * s1)
+    store(out, r + 2, c, lanes(out, r + 2, c) + sign * s2)
+    store(out, r + 3, c, lanes(out, r + 3, c) + sign * s3)
 
 
 def square_buffer(size: int) -> Matrix:
@@ -89,13 +105,15 @@ def square_buffer(size: int) -> Matrix:
 
 @kernel
 def damped_step(
-    hessian: Matrix, gradient: Vector, decay: Vector, mu: float, weights: Vector, trial: Vector, u: Matrix
-) -> float:
-    """Set trial = weights + (hessian + D + mu I)^-1 (gradient - D weights), and return trial' D trial.
+    hessian: Matrix, gradient: Vector, decay: Vector, center: Vector, mu: float, weights: Vector, trial: Vector,
+    u: Matrix,
+) -> tuple[float, float]:  # fmt: skip
+    """Set trial = weights + (hessian + D + mu I)^-1 (gradient - D (weights - center)), with D = diag(decay).
 
-    D is diag(decay). Only the upper triangle of `hessian` is read. The result is infinite if the matrix
-    is not positive definite to rounding. `u`, a `square_buffer`, gets the factor U of U'U; the right-hand
-    side rides along as one more column, which does the forward substitution.
+    Returns the trial's penalty, which is infinite if the matrix is not positive definite to rounding, and the
+    fall in cost that the step would bring in a linear problem. Only the upper triangle of `hessian` is read.
+    `u`, a `square_buffer`, gets the factor U of U'U; the right-hand side rides along as one more column, which
+    does the forward substitution.
     """
     size = len(weights)
     for top in range(0, size, _PANEL):
@@ -107,7 +125,7 @@ def damped_step(
             for c in range(size - i):
                 target[c] = source[c]
             target[0] += decay[i] + mu
-            u[i, size] = gradient[i] - decay[i] * weights[i]
+            u[i, size] = gradient[i] - decay[i] * (weights[i] - center[i])
         add_gram(u, top, bottom, size + 1, u, 0, top, -1.0)
         for strip in range(top, bottom, 8):
             end = min(strip + 8, bottom)
@@ -117,7 +135,7 @@ def damped_step(
                 for k in range(strip, i):
                     pivot -= u[k, i] * u[k, i]
                 if not pivot > 0.0:
-                    return np.inf
+                    return np.inf, 0.0
                 scale = 1.0 / math.sqrt(pivot)
                 for c in range(strip, size + 1, WIDE):
                     row = load_wide(u, i, c)
@@ -128,12 +146,13 @@ def damped_step(
 
     for c in range(0, size + NARROW, NARROW):  # The last row of `u` gets the step.
         store(u, size, c, fill(0.0))
-    penalty = 0.0
+    penalty = promise = 0.0
     for i in range(size - 1, -1, -1):
         known = fill(0.0)
         for c in range(size - size % NARROW, i - NARROW, -NARROW):
             known += load(u, i, c) * load(u, size, c)
         u[size, i] = (u[i, size] - total(known)) * trial[i]
         trial[i] = weights[i] + u[size, i]
-        penalty += decay[i] * trial[i] * trial[i]
-    return penalty
+        penalty += decay[i] * (trial[i] - center[i]) ** 2
+        promise += u[i, size] * u[i, size] + mu * u[size, i] * u[size, i]
+    return penalty, promise

@@ -2,23 +2,28 @@
 
 With residuals r = target - prediction and J the prediction's Jacobian, a trial step solves
 
-    (J'J + D + mu I) step = J'r - D w
+    (J'J + D + mu I) step = J'r - D (w - c)
 
-and is accepted if it lowers r'r + w'Dw. D is the diagonal weight decay. J'J may be singular, so at
-small mu the factorisation may fail: that counts as a rejected step.
+and is accepted if it lowers r'r + (w - c)'D(w - c). D is the diagonal weight decay, which pulls towards the
+center c. J'J may be singular, so at small mu the factorisation may fail: that counts as a rejected step.
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
+from numba.extending import register_jitable
 
 from pwlnn.arrays import Matrix, Vector
+from pwlnn.compiled import source_stamp
 from pwlnn.errors import OptionError
 from pwlnn.network.linalg import damped_step, square_buffer
 from pwlnn.network.stopping import Watch
 from pwlnn.parallel import stop_if_abandoned
+
+source_stamp(__name__)
 
 
 class LeastSquaresProblem(Protocol):
@@ -28,17 +33,22 @@ class LeastSquaresProblem(Protocol):
         """r'r. A pass may stop early, and return anything above `ceiling`, once it has passed that."""
 
     def normal_equations(self, weights: Vector) -> tuple[Matrix, Vector]:
-        """J'J, of which only the upper triangle is read, and J'r, at the weights that `cost` saw last."""
+        """J'J (C-ordered; only its upper triangle is read) and J'r, at the weights that `cost` saw last."""
 
 
 @dataclass(frozen=True)
 class Damping:
-    """mu's first value, its factors after a rejected and an accepted step, and where to give up."""
+    """mu's first value, its factors after a rejected and an accepted step, and where to give up.
+
+    If `gradual`, mu follows Nielsen's rule (1999): it falls by up to `down` as far as a step kept its promise,
+    and `up` doubles with each rejection in a row. Far fewer trials are then rejected.
+    """
 
     start: float = 1e-3
     up: float = 10.0
     down: float = 0.1
     most: float = 1e10
+    gradual: bool = False
 
     def __post_init__(self) -> None:
         if not (0 < self.start < math.inf and 0 < self.most < math.inf and 0 < self.down <= 1 < self.up):
@@ -66,35 +76,58 @@ def levenberg_marquardt(
     epochs: int,
     damping: Damping = Damping(),
     decay: Vector | float = 0.0,
+    center: Vector | float = 0.0,
     tolerance: float = 0.0,
     watch: Watch | None = None,
+    compiled: Callable[..., Any] | None = None,
 ) -> Solution:
     """Minimise `problem` from `weights`, until three steps together gain less than the share `tolerance`.
 
     `watch` records the steps, and may end the run at a goal or on validation data. It can span runs.
+    `compiled` is a kernel that calls `iterate` on this kind of problem. It runs all epochs without the GIL, and
+    so with no watch and no ear for Ctrl-C.
     """
-    watch = watch or Watch()
+    stop_if_abandoned()
     weights = np.array(weights, dtype=np.float64)
-    decay, factor, mu = decay + np.zeros_like(weights), square_buffer(len(weights)), float(damping.start)
-    costs = [problem.cost(weights, math.inf) + float(weights @ (decay * weights))]
-    reason = "" if watch.costs else watch.step(weights, costs[0], mu)
-    while not reason and len(costs) <= epochs:
-        stop_if_abandoned()
-        hessian, gradient = map(np.ascontiguousarray, problem.normal_equations(weights))
-        trial = np.empty_like(weights)
-        while mu <= damping.most:
-            cost = damped_step(hessian, gradient, decay, mu, weights, trial, factor)
-            if cost < costs[-1]:
-                cost += problem.cost(trial, costs[-1] - cost)
-                if cost < costs[-1]:
-                    break
-            mu *= damping.up
-        else:
-            reason = "stalled"
-            break
-        costs.append(cost)
-        reason = watch.step(trial, cost, mu)
-        weights, mu = trial, max(mu * damping.down, 1e-20)
-        if not reason and len(costs) > 3 and costs[-4] - cost < tolerance * cost:
-            reason = "converged"
-    return Solution(weights, costs[-1], mu, len(costs) - 1, reason or "epochs")
+    decay, center = (one + np.zeros(len(weights)) for one in (decay, center))
+    penalty = float(decay @ (weights - center) ** 2)
+    rule = float(damping.start), float(damping.up), float(damping.down), float(damping.most), damping.gradual
+    job = problem, weights, penalty, int(epochs), rule, decay, center, tolerance, square_buffer(len(weights))
+    return Solution(*(compiled((*job, None)) if compiled else iterate(*job, watch or Watch())))
+
+
+@register_jitable
+def iterate(
+    problem: LeastSquaresProblem, weights: Vector, penalty: float, epochs: int,
+    rule: tuple[float, float, float, float, bool], decay: Vector, center: Vector, tolerance: float,
+    factor: Matrix, watch: Watch | None,
+) -> tuple[Vector, float, float, int, str]:  # fmt: skip
+    """The loop, which gives the fields of a `Solution`. It runs as Python, or as a part of a kernel."""
+    mu, first_up, least_down, most, gradual = rule
+    cost = problem.cost(weights, math.inf) + penalty
+    if watch is not None and not watch.costs and (reason := watch.step(weights, cost, mu)):
+        return weights, cost, mu, 0, reason
+    two_back = three_back = math.inf
+    for epoch in range(epochs):
+        hessian, gradient = problem.normal_equations(weights)
+        trial, up, new, promise = np.empty(len(weights)), first_up, math.inf, 0.0
+        while not new < cost:
+            if mu > most:
+                return weights, cost, mu, epoch, "stalled"
+            new, promise = damped_step(hessian, gradient, decay, center, mu, weights, trial, factor)
+            if new < cost:
+                new += problem.cost(trial, cost - new)
+            if not new < cost:
+                mu, up = mu * up, 2.0 * up if gradual else up
+
+        kept = min((cost - new) / (promise + 1e-300), 1.0) if gradual else 1.0
+        used, mu = mu, max(mu * max(least_down, 1.0 - (2.0 * kept - 1.0) ** 3), 1e-20)
+        three_back, two_back, gained = two_back, cost, three_back - new
+        weights, cost = trial, new
+        if watch is not None:
+            stop_if_abandoned()
+            if reason := watch.step(weights, cost, used):
+                return weights, cost, mu, epoch + 1, reason
+        if gained < tolerance * cost:
+            return weights, cost, mu, epoch + 1, "converged"
+    return weights, cost, mu, epochs, "epochs"

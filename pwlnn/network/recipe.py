@@ -89,7 +89,8 @@ def train(recipe: Recipe, samples: Samples, held_out: Samples | None, rng: np.ra
         recipe.patience,
     )
 
-    epochs, damping = recipe.epochs, recipe.damping or (_CLASSIFIER_DAMPING if samples.labels else Damping())
+    epochs = recipe.epochs
+    damping = recipe.damping or (_CLASSIFIER_DAMPING if samples.labels else recipe.first_weights.damping)
     if epochs is None:
         epochs = LM_EPOCHS if recipe.learning_rate is None else DESCENT_EPOCHS
     if recipe.learning_rate is not None:

@@ -1,4 +1,4 @@
-"""Initial weights, each with the scaling of the data that it is made for."""
+"""Initial weights, each with the scaling of the data and the damping that it is made for."""
 
 import math
 from collections.abc import Callable
@@ -8,6 +8,7 @@ import numpy as np
 from numpy.random import Generator
 
 from pwlnn.arrays import Matrix, Vector
+from pwlnn.network.lm import Damping
 from pwlnn.network.output_layer import output_equations
 from pwlnn.network.passes import Layers
 from pwlnn.network.problem import NetworkProblem
@@ -19,6 +20,8 @@ class Start:
     """The range that data is scaled to; None for mean 0 and variance 1."""
     fill: Callable[[NetworkProblem, Generator], None]
     """Writes the weights into a new problem's layers."""
+    damping: Damping = Damping()
+    """The textbook's starts keep the textbook's damping."""
 
 
 def _directions(rng: Generator, count: int, layers: Layers, length: float) -> Matrix:
@@ -90,7 +93,7 @@ def _normal(problem: NetworkProblem, rng: Generator) -> None:
 
 
 STARTS = {
-    "data": Start(None, _on_data),
+    "data": Start(None, _on_data, Damping(up=4.0, gradual=True)),
     "nguyen-widrow": Start((-1.0, 1.0), _nguyen_widrow),
     "normal": Start((0.0, 1.0), _normal),
 }

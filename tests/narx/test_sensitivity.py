@@ -6,10 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pwlnn.narx.search.sensitivity import STATE_RIDGE, Setup
-from pwlnn.narx.search.shooting import FreeRunProblem
+from pwlnn.narx.search.shooting import FreeRunProblem, iterate_without_gil, settle
 from pwlnn.network.activations import ACTIVATIONS
 from pwlnn.network.lanes import NARROW, round_up
-from pwlnn.network.lm import levenberg_marquardt
+from pwlnn.network.lm import Damping, levenberg_marquardt
 
 FUNCTIONS = {
     "sls": lambda z: np.clip(z, -1, 1),
@@ -66,7 +66,7 @@ def check_against_finite_differences(setup, activation, weights):
         full[size:, size:] + STATE_RIDGE * np.eye(len(both) - size), full[size:, :size]
     )
 
-    problem = FreeRunProblem(setup, weights, setup.target)
+    problem = FreeRunProblem.of(setup, weights, setup.target)
     assert problem.cost(weights, np.inf) == pytest.approx(residuals @ residuals)
     ours, our_gradient = problem.normal_equations(weights)
     expected = full[:size, :size] - full[:size, size:] @ elimination
@@ -85,7 +85,13 @@ def test_normal_equations_match_finite_differences(activation):
 )
 def test_any_shape_matches_finite_differences(seed, neurons, lags, features, seen):
     setup, weights = random_problem(
-        seed, "tanh", neurons, sorted(lags), features, min(seen, features), segments=((0, 53), (53, 62))
+        seed,
+        "tanh",
+        neurons,
+        sorted(lags),
+        features,
+        min(seen, features),
+        segments=((0, 53), (53, 62), (62, 70), (71, 90), (90, 101)),
     )
     check_against_finite_differences(setup, "tanh", weights)
 
@@ -99,7 +105,7 @@ def test_a_clamped_output_has_no_sensitivity():
 def test_skipping_rows_estimates_the_curvature_and_leaves_the_minimum():
     setup, truth = random_problem(2, "tanh", neurons=2, lags=[1], features=3, seen=3, segments=((0, 4000),))
     setup = setup._replace(target=simulate(setup, "tanh", truth, np.zeros(1)))
-    problems = [FreeRunProblem(setup, truth, setup.target, stride) for stride in (1, 7)]
+    problems = [FreeRunProblem.of(setup, truth, setup.target, stride) for stride in (1, 7)]
     diagonals = []
     for problem in problems:
         problem.cost(truth, np.inf)
@@ -108,20 +114,33 @@ def test_skipping_rows_estimates_the_curvature_and_leaves_the_minimum():
     assert levenberg_marquardt(problems[1], truth + 0.02, epochs=60).weights == pytest.approx(truth, abs=1e-4)
 
 
+def test_the_compiled_loop_takes_the_same_steps_as_the_interpreted_one():
+    setup, weights = random_problem(5, "tanh", neurons=3, lags=[2, 1], features=4, seen=4)
+    options = {"epochs": 12, "decay": 0.1, "center": 0.2, "damping": Damping(up=4.0, gradual=True)}
+    plain, compiled = (
+        levenberg_marquardt(
+            FreeRunProblem.of(setup, weights, setup.target), weights, **options, compiled=loop
+        )
+        for loop in (None, iterate_without_gil)
+    )
+    assert (compiled.epochs, compiled.reason) == (plain.epochs, plain.reason) == (12, "epochs")
+    assert compiled.weights == pytest.approx(plain.weights, abs=1e-8)
+
+
 def test_initial_states_are_estimated_from_a_wrong_guess():
     setup, weights = random_problem(3, "tanh", neurons=2, lags=[2, 1], features=3, seen=3)
     truth = simulate(setup, "tanh", weights, np.array([0.5, -0.4, 0.1, 0.9]))
-    problem = FreeRunProblem(
+    problem = FreeRunProblem.of(
         setup._replace(target=truth, weight=np.ones(len(truth))), weights, np.zeros(len(truth))
     )
-    assert problem.settle(weights, steps=6) < 1e-12
+    assert settle(problem, weights, 6) < 1e-12
     assert problem.y[[0, 1, 73, 74]] == pytest.approx([0.5, -0.4, 0.1, 0.9], abs=1e-6)
 
 
 @pytest.mark.parametrize("wild", [1e300, np.nan])
 def test_a_diverging_trial_costs_more_than_the_ceiling(wild):
     setup, weights = random_problem(4, "relu", neurons=2, lags=[1], features=3, seen=3)
-    problem = FreeRunProblem(setup, weights, setup.target)
+    problem = FreeRunProblem.of(setup, weights, setup.target)
     cost = problem.cost(weights, np.inf)
     assert not problem.cost(weights * wild, cost) <= cost
     assert problem.cost(weights, np.inf) == cost

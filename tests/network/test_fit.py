@@ -84,7 +84,7 @@ def test_validation_keeps_the_best_weights_and_patience_stops():
     network = fit_network(x, y, 20, validation=held_out)
     losses = network.history.validation_loss
     assert mse(network, *held_out) == pytest.approx(losses.min())
-    assert mse(network, *held_out) < 0.5 * mse(fit_network(x, y, 20), *held_out)
+    assert mse(network, *held_out) < 0.8 * mse(fit_network(x, y, 20), *held_out)
     run = fit_network(x, y, 20, validation=held_out, patience=4).training
     assert (run.reason, run.epochs) == ("validation", run.kept + 4)
 

@@ -82,12 +82,19 @@ def test_the_damped_step_solves_its_equation_from_the_upper_triangle(size):
     )
     hessian, trial, factor = jacobian.T @ jacobian, np.empty(size), square_buffer(size)
     upper = np.where(np.tri(size, k=-1, dtype=bool), np.nan, hessian)
-    assert damped_step(-upper, gradient, decay, -2.0, weights, trial, factor) == np.inf
-    damped_step(upper * np.inf, gradient, decay, 0.1, weights, trial, factor)  # It must leave nothing behind.
-    penalty = damped_step(upper, gradient, decay, 0.1, weights, trial, factor)
-    expected = weights + np.linalg.solve(hessian + np.diag(decay + 0.1), gradient - decay * weights)
-    assert_allclose(trial, expected, atol=1e-10)
-    assert penalty == pytest.approx(decay @ expected**2)
+    center = rng.normal(size=size)
+
+    def step(upper, mu):
+        return damped_step(upper, gradient, decay, center, mu, weights, trial, factor)
+
+    assert step(-upper, -2.0)[0] == np.inf
+    step(upper * np.inf, 0.1)  # It must leave nothing behind.
+    penalty, promise = step(upper, 0.1)
+    pull, curvature = gradient - decay * (weights - center), hessian + np.diag(decay)
+    expected = np.linalg.solve(curvature + 0.1 * np.eye(size), pull)
+    assert_allclose(trial, weights + expected, atol=1e-10)
+    assert penalty == pytest.approx(decay @ (trial - center) ** 2)
+    assert promise == pytest.approx(2 * pull @ expected - expected @ curvature @ expected)
 
 
 @every_activation

@@ -37,10 +37,29 @@ def test_decay_gives_ridge_regression():
             return np.sum((b - a @ w) ** 2)
 
         def normal_equations(self, w):
-            return np.asfortranarray(a.T @ a), a.T @ (b - a @ w)
+            return a.T @ a, a.T @ (b - a @ w)
 
-    solution = levenberg_marquardt(Linear(), np.zeros(4), epochs=50, decay=decay)
-    assert_allclose(solution.weights, np.linalg.solve(a.T @ a + np.diag(decay), a.T @ b), atol=1e-8)
+    center = rng.normal(size=4)
+    solution = levenberg_marquardt(Linear(), np.zeros(4), epochs=50, decay=decay, center=center)
+    expected = np.linalg.solve(a.T @ a + np.diag(decay), a.T @ b + decay * center)
+    assert_allclose(solution.weights, expected, atol=1e-8)
+
+
+def test_gradual_damping_reaches_the_minimum_with_fewer_rejected_trials():
+    class Counting(Rosenbrock):
+        trials = -1
+
+        def cost(self, w, ceiling):
+            self.trials += 1
+            return super().cost(w, ceiling)
+
+    def rejected(damping):
+        problem = Counting()
+        solution = levenberg_marquardt(problem, START, epochs=200, damping=damping, watch=Watch(goal=1e-20))
+        assert_allclose(solution.weights, [1, 1], atol=1e-9)
+        return problem.trials - solution.epochs
+
+    assert rejected(Damping(up=4.0, gradual=True)) < rejected(Damping()) / 2
 
 
 def test_each_rule_gives_its_reason():

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pwlnn.arrays import Indices, Vector
-from pwlnn.narx.search.fitting import ALL, Fit, Trainer
+from pwlnn.narx.search.fitting import ALL, WHITE, Fit, Trainer, error_variance
 from pwlnn.narx.search.record import Record
 from pwlnn.narx.search.structure import Structure, Weights
 from pwlnn.parallel import Progress, run_tasks
@@ -91,6 +91,11 @@ class Candidate:
     def error(self) -> float:
         """The root mean square of `residuals`."""
         return float(np.sqrt(np.mean(self.scored[1] ** 2)))
+
+    @property
+    def is_white(self) -> bool:
+        """Whether the held-out errors are only noise, which no other structure could lower."""
+        return error_variance(self.scored[1]) < WHITE * self.error**2 and not self.disagreement
 
     @property
     def variance(self) -> float:
@@ -185,7 +190,8 @@ class Contest:
         for structure, starts in entries:
             self.tried.add(structure)
             # Quick trainings share a task, and so their regressors.
-            together = 4 if self.record.rows * structure.size < 20_000 else 1
+            together = int(np.clip(120_000 // (self.record.rows * structure.size), 1, 4))
+            together = min(together, max(len(starts) * len(entries) // 4, 1))
             for first in range(0, len(starts), together):
                 self._trainings += 1
                 seed = (*self.seed, self._trainings)

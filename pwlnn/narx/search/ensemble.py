@@ -43,15 +43,20 @@ def good_starts(contest: Contest, chosen: Candidate, linear: Fit, most: int, bud
     (trained,) = contest.train([(structure, starts)], 2 * EPOCHS)
     # Local minima hold a start back. Where the data can carry a closer fit, new neurons get their chance.
     renew, idle = -(-structure.neurons // 4) * rich, 0
-    while (
-        contest.work < limit and idle < (4 if renew else 1) and not all(fit.is_white for fit in trained.fits)
-    ):
+    while contest.work < limit and idle < (4 if renew else 1):
+        behind = {
+            fit: start for fit, start in zip(trained.fits, trained.starts, strict=True) if not fit.is_white
+        }
+        if len(behind) <= count // 4:  # Only the better half will be used.
+            break
         (tried,) = contest.train(
-            [(structure, [start._replace(renew=renew) for start in trained.starts])], 2 * EPOCHS
+            [(structure, [start._replace(renew=renew) for start in behind.values()])], 2 * EPOCHS
         )
-        pairs = list(zip(trained.fits, tried.fits, strict=True))
-        idle = idle + 1 if np.mean([min(new.error / old.error, 1) for old, new in pairs]) > 0.98 else 0
-        trained = Candidate(tuple(min(pair, key=lambda fit: fit.error) for pair in pairs), contest.record)
+        better = {
+            old: min(old, new, key=lambda fit: fit.error) for old, new in zip(behind, tried.fits, strict=True)
+        }
+        idle = idle + 1 if np.mean([new.error / old.error for old, new in better.items()]) > 0.98 else 0
+        trained = Candidate(tuple(better.get(fit, fit) for fit in trained.fits), contest.record)
     # A bend at the edge of the data costs nothing in training, and can send a start far off just beyond it.
     # So a start is judged by its error, and by how far it strays from the others under another input.
     strays = dict(zip(trained.fits, trained.strays, strict=True))

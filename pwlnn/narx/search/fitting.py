@@ -4,13 +4,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pwlnn.arrays import Indices, Matrix, Vector
+from pwlnn.arrays import Indices, Vector
+from pwlnn.compiled import kernel
 from pwlnn.narx.search.record import Record, shorter
 from pwlnn.narx.search.sensitivity import Setup
-from pwlnn.narx.search.shooting import FreeRunProblem
+from pwlnn.narx.search.shooting import FreeRunProblem, iterate_without_gil, settle
 from pwlnn.narx.search.structure import Basis, Structure, Weights
 from pwlnn.narx.search.warm_start import warm_start
-from pwlnn.narx.search.work import row_stride, work_of
+from pwlnn.narx.search.work import epoch_work, row_stride, work_of
 from pwlnn.network.activations import activation_named
 from pwlnn.network.lanes import NARROW, padded_zeros, round_up
 from pwlnn.network.lm import Damping, levenberg_marquardt
@@ -19,10 +20,14 @@ SHORT_RUN = 40
 """Rows in the runs that new neurons train on first: short runs have fewer local minima."""
 ROUND = 20
 """Epochs between updates of the weight decay, which follows the error down."""
+DEAF = 0.2
+"""The work of a round that may run as one kernel, which Ctrl-C cannot end."""
 BYPASS_DECAY = 10.0
 """Relative to the decay of the neurons."""
 POOR = 0.6
 """A linear model that leaves this share of the variance is no start for neurons."""
+WHITE = 1.6
+"""Errors count as independent while their `error_variance` is under this many times their mean square."""
 DIVERGED = 1e3
 """The residual that stands for a run that has no finite cost."""
 ALL = -2
@@ -53,7 +58,7 @@ class Fit:
     @property
     def is_white(self) -> bool:
         """Whether the errors are about independent, so that a closer fit could only follow noise."""
-        return self.variance < 1.6 * self.error
+        return self.variance < WHITE * self.error
 
 
 class Trainer:
@@ -103,7 +108,7 @@ class Trainer:
                 means = ((sums[width:] - sums[:-width]) / width)[:: max(width // 4, 1)]
                 gram = means.T @ means + 1e-9 * np.eye(means.shape[1])
                 guesses.append(np.linalg.solve(gram[:-1, :-1], gram[:-1, -1]))
-        problem = FreeRunProblem(self._setup(self.runs, fold, 1.0, 0), guesses[0], self.y)
+        problem = FreeRunProblem.of(self._setup(self.runs, fold, 1.0, 0), guesses[0], self.y)
         costs = [problem.cost(guess, np.inf) for guess in guesses]
         # Where no linear model runs well, its run says nothing of the poles, and one step at least says a little.
         return self._weights(guesses[np.argmin(costs) if min(costs) < POOR * fitted.sum() else 0], 1.0, 0)
@@ -129,7 +134,7 @@ class Trainer:
         stride = row_stride(int(self._weight(fold).sum()), len(vector))
 
         def over(runs: Indices) -> FreeRunProblem:
-            return FreeRunProblem(self._setup(runs, fold, scale, shape.neurons), vector, self.y, stride)
+            return FreeRunProblem.of(self._setup(runs, fold, scale, shape.neurons), vector, self.y, stride)
 
         problems = [over(self.runs)]
         if 2 * fresh > shape.neurons and shape.memory:
@@ -138,11 +143,11 @@ class Trainer:
                 problems.append(over(shorter(self.runs, length)))
                 warmed, _ = self._descend(problems[-1], warmed, prior, some, variance)
             # What fits short runs can be unstable in long ones.
-            if over(self.runs).settle(warmed) < 10 * over(self.runs).settle(vector):
+            if settle(over(self.runs), warmed, 2) < 10 * settle(over(self.runs), vector, 2):
                 vector = warmed
         vector, cost = self._descend(problems[0], vector, prior, epochs, variance)
         cost = problems[0].nudge(vector, 0.05 * np.sqrt(cost / len(self.rows))) if np.isfinite(cost) else cost
-        work = sum(work_of(shape, len(self.rows), one.stride, one.passes, one.jacobians) for one in problems)
+        work = sum(work_of(shape, len(self.rows), one.stride, *one.tally.tolist()) for one in problems)
         work += 1e-3 + 1e-7 * len(self.rows)
         return self._fit(self._weights(vector, scale, shape.neurons), fold, problems[0], cost, work)
 
@@ -160,21 +165,24 @@ class Trainer:
         decayed, bypass = np.ones(len(vector)), (self.basis.seen + 1) * neurons
         decayed[bypass:] = BYPASS_DECAY
         decayed[:neurons] = decayed[bypass] = 0.0  # The biases.
-        cost, mu = problem.settle(vector), 0.0
+        quick = ROUND * epoch_work(self.structure, len(self.rows)) < DEAF
+        cost, mu = settle(problem, vector, 2), 0.0
         while epochs > 0 and np.isfinite(cost):
             decay = self.structure.decay * min(self._variance(problem), variance) if neurons else 0.0
             # A new neuron has no output yet, so only the damping keeps the decay from erasing its weights.
-            damping = Damping(mu or 10 * decay + 1e-3 * cost + 1e-12, up=4.0, down=0.3, most=1e8)
+            damping = Damping(mu or 10 * decay + 1e-3 * cost + 1e-12, up=4.0, most=1e8, gradual=True)
             solution = levenberg_marquardt(
-                _About(problem, prior),
-                vector - prior,
+                problem,
+                vector,
                 epochs=min(epochs, ROUND),
                 damping=damping,
                 decay=decay * decayed,
+                center=prior,
                 tolerance=1e-3,
+                compiled=iterate_without_gil if quick else None,
             )
-            vector, mu, epochs, variance = prior + solution.weights, solution.mu, epochs - ROUND, np.inf
-            cost = problem.settle(vector, steps=1)
+            vector, mu, epochs, variance = solution.weights, solution.mu, epochs - ROUND, np.inf
+            cost = settle(problem, vector, 1)
             if solution.reason != "epochs":
                 break
         return vector, cost
@@ -186,8 +194,8 @@ class Trainer:
         vector = np.concatenate(
             [basis.coordinates(weights.hidden, basis.seen).ravel(), weights.output, bypass]
         )
-        problem = FreeRunProblem(self._setup(self.runs, ALL, 1.0, neurons), vector, self.y, trains=False)
-        return self._fit(weights, ALL, problem, problem.settle(vector), 0.0)
+        problem = FreeRunProblem.of(self._setup(self.runs, ALL, 1.0, neurons), vector, self.y, trains=False)
+        return self._fit(weights, ALL, problem, settle(problem, vector, 2), 0.0)
 
     def _fit(self, weights: Weights, fold: int, problem: FreeRunProblem, cost: float, work: float) -> Fit:
         fitted = problem.setup.weight > 0
@@ -239,26 +247,21 @@ class Trainer:
         )
 
 
-@dataclass(frozen=True)
-class _About:
-    """`problem`, in differences from `origin`."""
-
-    problem: FreeRunProblem
-    origin: Vector
-
-    def cost(self, weights: Vector, ceiling: float) -> float:
-        return self.problem.cost(self.origin + weights, ceiling)
-
-    def normal_equations(self, weights: Vector) -> tuple[Matrix, Vector]:
-        return self.problem.normal_equations(self.origin + weights)
-
-
+@kernel
 def error_variance(residuals: Vector) -> float:
     """The residuals' variance times the number of rows over which they stay alike.
 
     Free-run errors are far from independent. This is the variance per row of independent errors that would
     make a fit as uncertain, by batch means.
     """
-    sums = np.cumsum(residuals)
-    widths = [width for width in (1, 8, 32, 128) if width == 1 or 12 * width < len(sums)]
-    return max(float(np.mean(np.diff(sums[::width]) ** 2)) / width for width in widths)
+    most = 0.0
+    for width in (1, 8, 32, 128):
+        if width == 1 or 12 * width < len(residuals):
+            batches, squares = len(residuals) // width, 0.0
+            for batch in range(batches):
+                together = 0.0
+                for k in range(batch * width, (batch + 1) * width):
+                    together += residuals[np.uint64(k)]
+                squares += together * together
+            most = max(most, squares / (batches * width))
+    return most

@@ -21,6 +21,8 @@ def search_neurons(
     contest: Contest, choices: Choices, delays: list[int], linear: Candidate, budget: float
 ) -> Candidate | None:
     """Keep making the best moves until none pays or the work runs out. None if no neurons are allowed."""
+    if choices.neurons == 0:
+        return None
     limit, folds = contest.work + budget, [start.fold for start in linear.starts]
     (simple,) = contest.train([(choices.linear(2, 2, delays), [Start(None, fold) for fold in folds])], EPOCHS)
     # One start's luck outweighs the differences between structures, so each gets as many as the work allows.
@@ -67,17 +69,24 @@ def _seeds(choices: Choices, linear: Structure, feedback: bool) -> list[Structur
             replace(shape, neurons=size, activation=activation, sees=sees, decay=decay) for size in sizes
         ]
         seeds += sized if choices.neurons and sees == "all" else list(filter(choices.allow, sized))[:1]
-    return seeds if choices.neurons != 0 else []
+    return seeds
 
 
 def _step(contest: Contest, choices: Choices, best: Candidate, limit: float) -> tuple[Candidate, bool]:
     """Try every move on half the folds, the promising ones on the rest, and then the winners together."""
     moves: dict[Structure, Move] = {}
     for move in choices.moves(len(best.structure.u_lags)):
-        if (shape := move(best.structure)) != best.structure and choices.allow(shape):
+        shape = move(best.structure)
+        if (
+            shape != best.structure
+            and choices.allow(shape)
+            and (not best.is_white or best.structure.tamed_by(shape))
+        ):
             moves.setdefault(shape, move)
-    first = [start for start in best.starts if start.fold < FOLDS // 2]
-    rest = [start for start in best.starts if start.fold >= FOLDS // 2]
+    first, rest = [], []
+    for fit, start in sorted(zip(best.fits, best.starts, strict=True), key=lambda pair: pair[0].error):
+        scouts = fit.fold < FOLDS // 2 and all(fit.fold != other.fold for other in first)
+        (first if scouts else rest).append(start)
 
     # Training for longer is the move that the others must beat.
     stay, *rivals = contest.train([(shape, first) for shape in (best.structure, *moves)], EPOCHS)

@@ -20,11 +20,14 @@ import numpy as np
 from pwlnn.arrays import Indices, Matrix, Vector
 from pwlnn.compiled import kernel
 from pwlnn.network.activations import activate
-from pwlnn.network.lanes import NARROW, WIDE, fill, load, load_wide, store, total
+from pwlnn.network.lanes import NARROW, WIDE, fill, load, load_wide, store, subroutine, total
 from pwlnn.network.linalg import add_gram
 
 BLOCK = 48
 """Rows of the Jacobian that exist at a time."""
+
+TOGETHER = 4
+"""Segments that take turns, row by row. In one alone, each row would wait for the row before."""
 
 DENSE_HEAD = 32
 """Rows at the start of a segment that J'J never skips: they decide its x0."""
@@ -56,8 +59,8 @@ class Setup(NamedTuple):
     high: float
 
 
-@kernel
-def spread_weights(setup: Setup, weights: Vector, hidden: Matrix, linear: Matrix) -> None:
+@subroutine
+def _spread_weights(setup: Setup, weights: Vector, hidden: Matrix, linear: Matrix) -> None:
     """Lay the weights out for vector loads.
 
     `hidden` gets the rows of W, then s v, then T W. `linear` gets s l, then base + s T l.
@@ -97,37 +100,44 @@ def run_segments(
     `states` are the x0 that went with the weights `anchor`. Each row of `shifts` predicts how one of them
     should follow the weights, and ends with its own Gauss-Newton step, of which `share` is taken.
     """
-    spread_weights(setup, weights, hidden, linear)
+    _spread_weights(setup, weights, hidden, linear)
     exogenous, lags, target, weight = setup.exogenous, setup.lags, setup.target, setup.weight
     seen, size, memory = setup.seen, len(weights), states.shape[1]
-    cost = 0.0
-    for segment in range(len(setup.segments)):
-        start, stop = setup.segments[segment, 0], setup.segments[segment, 1]
-        for i in range(memory):
-            shift = shifts[segment * memory + i]
-            x = states[segment, i] + share * shift[size]
-            for p in range(size):
-                x -= shift[p] * (weights[p] - anchor[p])
-            y[start + i] = x
-            cost += weight[start + i] * (target[start + i] - x) ** 2
-        for row in range(start + memory, stop):
-            k = np.uint64(row)
-            sums = fill(0.0)
-            for i in range(0, setup.features, NARROW):
-                sums += load(exogenous, k, i) * load(linear, 0, i)
-            for j in range(0, setup.neurons, NARROW):
-                z = fill(0.0)
-                for i in range(seen):
-                    z += exogenous[k, i] * load(hidden, i, j)
+    segments, cost = setup.segments, 0.0
+    for first in range(0, len(segments), TOGETHER):
+        last, longest = min(first + TOGETHER, len(segments)), 0
+        for segment in range(first, last):
+            start = segments[segment, 0]
+            longest = max(longest, segments[segment, 1] - start)
+            for i in range(memory):
+                shift = shifts[segment * memory + i]
+                x = states[segment, i] + share * shift[size]
+                for p in range(size):
+                    x -= shift[p] * (weights[p] - anchor[p])
+                y[start + i] = x
+                cost += weight[start + i] * (target[start + i] - x) ** 2
+        for step in range(memory, longest):
+            for segment in range(first, last):
+                row = segments[np.uint64(segment), 0] + step
+                if row >= segments[np.uint64(segment), 1]:
+                    continue
+                k = np.uint64(row)
+                sums = fill(0.0)
+                for i in range(0, setup.features, NARROW):
+                    sums += load(exogenous, k, i) * load(linear, 0, i)
+                for j in range(0, setup.neurons, NARROW):
+                    z = fill(0.0)
+                    for i in range(seen):
+                        z += exogenous[k, i] * load(hidden, i, j)
+                    for i in range(len(lags)):
+                        z += y[np.uint64(row - lags[i])] * load(hidden, seen + 1 + i, j)
+                    sums += activate(setup.activation, z)[0] * load(hidden, seen, j)
+                x = total(sums)
                 for i in range(len(lags)):
-                    z += y[np.uint64(row - lags[i])] * load(hidden, seen + 1 + i, j)
-                sums += activate(setup.activation, z)[0] * load(hidden, seen, j)
-            x = total(sums)
-            for i in range(len(lags)):
-                x += linear[1, i] * y[np.uint64(row - lags[i])]
-            x = min(max(x, setup.low), setup.high)
-            y[k] = x
-            cost += weight[k] * (target[k] - x) ** 2
+                    x += linear[1, i] * y[np.uint64(row - lags[i])]
+                x = min(max(x, setup.low), setup.high)
+                y[k] = x
+                cost += weight[k] * (target[k] - x) ** 2
         if not cost <= ceiling:
             return np.inf
     return cost
@@ -162,6 +172,8 @@ def accumulate(
     bypass_at = (seen + 1) * neurons
     # Row r of `small` holds, for row r of the block: a_i, then the residual, then its factor in J'J.
     residual, factor, features = count, count + 1, BLOCK
+    wait, stands_for = phase % stride, math.sqrt(stride)
+    older = count - 1 if count and lags[count - 1] == 1 else count  # Lag 1 is kept in registers.
     for r in range(width + 1):
         for c in range(0, width, NARROW):
             store(hessian, r, c, fill(0.0))
@@ -209,17 +221,19 @@ def accumulate(
                     store(block, row, c, fill(0.0))
                 small[r, residual] = weight[k] * (target[k] - y[k])
                 small[r, factor] = weight[k]
-                if stride > 1 and top + r - start >= DENSE_HEAD:
-                    small[r, factor] *= math.sqrt(stride) if (top + r + phase) % stride == 0 else 0.0
+                wait = (wait or stride) - 1
+                if top + r - start >= DENSE_HEAD:
+                    small[r, factor] *= 0.0 if wait else stands_for
                 taken += small[r, factor] > 0.0
 
             for c in range(0, width, WIDE):
-                sums, slot = load_wide(gradient, 0, c), used
+                sums, slot, s = load_wide(gradient, 0, c), used, load_wide(block, max(memory - 1, 0), c)
                 for r in range(rows):
                     # The constant keeps sensitivities that die away from turning subnormal, which is slow.
-                    s = load_wide(block, memory + r, c) + 1e-100
-                    for i in range(count):
-                        s += small[r, i] * load_wide(block, memory + r - lags[i], c)
+                    new = load_wide(block, memory + r, c) + 1e-100
+                    for i in range(older):
+                        new += small[r, i] * load_wide(block, memory + r - lags[i], c)
+                    s = new + small[r, older] * s if older < count else new
                     store(block, memory + r, c, s)
                     sums += small[r, residual] * s
                     if small[r, factor] > 0.0:
@@ -235,7 +249,7 @@ def accumulate(
         _eliminate(hessian, gradient, size, picked, shifts[segment * memory : (segment + 1) * memory])
 
 
-@kernel
+@subroutine
 def _eliminate(hessian: Matrix, gradient: Matrix, size: int, rows: Matrix, shifts: Matrix) -> None:
     """Take one segment's x0, the columns from `size` on, out of the normal equations.
 

@@ -1,88 +1,143 @@
 """The free-run error as a least-squares problem, by multiple shooting."""
 
+from typing import Any, NamedTuple
+
 import numpy as np
+from numba import types
+from numba.extending import overload_method
 
-from pwlnn.arrays import Matrix, Vector
+from pwlnn.arrays import Indices, Matrix, Vector
+from pwlnn.compiled import exact_kernel
 from pwlnn.narx.search.sensitivity import BLOCK, Setup, accumulate, run_segments
-from pwlnn.network.lanes import NARROW, padded_zeros, round_up
+from pwlnn.network.lanes import NARROW, padded_zeros, round_up, subroutine
 from pwlnn.network.linalg import square_buffer
+from pwlnn.network.lm import iterate
+
+_PASSES, _JACOBIANS = range(2)
 
 
-class FreeRunProblem:
+class FreeRunProblem(NamedTuple):
     """The weights are Levenberg-Marquardt's; the segments' initial states follow them in here.
 
-    `y` is the free run of the last call of `cost`. It starts as `guess`, which gives the first states.
-    `passes` and `jacobians` count the work done. Unless it `trains`, it can only `settle`.
+    All of its state is in arrays, so that kernels can run a whole training on it.
     """
 
-    def __init__(
-        self, setup: Setup, weights: Vector, guess: Vector, stride: int = 1, trains: bool = True
-    ) -> None:
-        self.setup, self.stride = setup, stride
-        self.y = guess.copy()
-        self.passes = self.jacobians = 0
-        count, memory = len(setup.lags), int(setup.lags.max(initial=0))
-        self._state_rows = setup.segments[:, :1] + np.arange(memory)
-        self._anchor, self._states, self._share = weights, self.y[self._state_rows], 0.0
-        self._shifts = np.zeros((self._states.size, len(weights) + 1))
+    setup: Setup
+    stride: int
+    y: Vector
+    """The free run of the last call of `cost`."""
+    tally: Indices
+    """The passes and the Jacobians so far."""
+    anchor: Vector
+    states: Matrix
+    shifts: Matrix
+    share: Vector
+    hidden: Matrix
+    linear: Matrix
+    hessian: Matrix
+    gradient: Matrix
+    scratch: tuple[Matrix, Matrix, Matrix]
 
+    @classmethod
+    def of(
+        cls, setup: Setup, weights: Vector, guess: Vector, stride: int = 1, trains: bool = True
+    ) -> "FreeRunProblem":
+        """The run `guess` gives the first states. Unless the problem `trains`, it can only `settle`."""
+        count, memory = len(setup.lags), int(setup.lags.max(initial=0))
+        states = guess[setup.segments[:, :1] + np.arange(memory)]
         narrow = round_up(max(setup.features, count + 2), NARROW)
-        self._hidden = padded_zeros(setup.seen + 1 + count, round_up(setup.neurons + 1, NARROW))
-        self._linear = padded_zeros(2, narrow)
-        self._hessian = square_buffer(trains * len(weights) + memory)
-        wide = self._hessian.shape[1]
-        self._gradient = padded_zeros(1, wide)
-        self._scratch = (
-            padded_zeros(memory + BLOCK, wide),
-            padded_zeros(max(2 * BLOCK, memory), wide),
-            padded_zeros(BLOCK + 1, narrow),
-        )
+        hessian = square_buffer(trains * len(weights) + memory)
+        wide = hessian.shape[1]
+        block, picked = padded_zeros(memory + BLOCK, wide), padded_zeros(max(2 * BLOCK, memory), wide)
+        return cls(
+            setup, stride, guess.copy(), np.zeros(2, np.int64), weights.copy(), states,
+            np.zeros((states.size, len(weights) + 1)), np.zeros(1),
+            padded_zeros(setup.seen + 1 + count, round_up(setup.neurons + 1, NARROW)), padded_zeros(2, narrow),
+            hessian, padded_zeros(1, wide), (block, picked, padded_zeros(BLOCK + 1, narrow)),
+        )  # fmt: skip
 
     def cost(self, weights: Vector, ceiling: float) -> float:
-        cost = run_segments(
-            self.setup, weights, self._hidden, self._linear,
-            self._anchor, self._states, self._shifts, self._share, self.y, ceiling,
-        )  # fmt: skip
-        self._share *= 0.5  # The states' own step has no damping, so it shrinks with each rejected trial.
-        self.passes += 1
-        return cost
+        return _run(self, weights, ceiling)
 
     def normal_equations(self, weights: Vector) -> tuple[Matrix, Vector]:
-        self._linearise(weights, len(weights))
-        self.jacobians += 1
-        return self._hessian, self._gradient[0, : len(weights)]
-
-    def settle(self, weights: Vector, steps: int = 2) -> float:
-        """Fit the initial states alone, leave `y` at the result, and return its cost."""
-        best = self._rerun(weights)
-        for _ in range(steps if self._states.size and np.isfinite(best) else 0):
-            self._linearise(weights, 0)
-            self.passes += 2
-            cost = next((c for c in (self.cost(weights, best) for _ in range(3)) if c < best), None)
-            if cost is None:
-                self._share = 0.0
-                return self.cost(weights, np.inf)
-            gain, best = best - cost, cost
-            self._states, self._share = self.y[self._state_rows], 0.0
-            if gain < 1e-3 * best:
-                break
-        return best
+        _linearise(self, weights, len(weights))
+        self.tally[_JACOBIANS] += 1
+        return self.hessian, self.gradient[0, : len(weights)]
 
     def nudge(self, weights: Vector, by: float) -> float:
         """After `settle`: run again with all initial outputs moved `by` a little, and return the cost.
 
         Fitted states can balance an unstable model on the data for a whole segment. No real start would.
         """
-        self._states = self._states + by
-        return self._rerun(weights)
-
-    def _rerun(self, weights: Vector) -> float:
-        self._share = 0.0
+        self.states[:] += by
         return self.cost(weights, np.inf)
 
-    def _linearise(self, weights: Vector, size: int) -> None:
-        self._anchor, self._states, self._share = weights.copy(), self.y[self._state_rows], 1.0
-        accumulate(
-            self.setup, self._hidden, self._linear, self.y, size, self.stride, self.jacobians,
-            *self._scratch, self._hessian, self._gradient, self._shifts,
-        )  # fmt: skip
+
+# numba knows a named tuple's fields, but not its methods.
+@overload_method(types.BaseNamedTuple, "cost", strict=False)
+def _cost(self: Any, weights: Any, ceiling: Any) -> Any:
+    return FreeRunProblem.cost if self.instance_class is FreeRunProblem else None
+
+
+@overload_method(types.BaseNamedTuple, "normal_equations", strict=False)
+def _normal_equations(self: Any, weights: Any) -> Any:
+    return FreeRunProblem.normal_equations if self.instance_class is FreeRunProblem else None
+
+
+@exact_kernel
+def iterate_without_gil(job: tuple) -> Any:
+    """The whole loop of Levenberg-Marquardt. Between short epochs, threads would mostly queue for the GIL."""
+    return iterate(*job)
+
+
+@exact_kernel
+def settle(problem: FreeRunProblem, weights: Vector, steps: int) -> float:
+    """Fit the initial states alone, in up to `steps` steps. Leave `y` at the result, and return its cost."""
+    problem.share[0] = 0.0
+    best = _run(problem, weights, np.inf)
+    if not (problem.states.size and best < np.inf):
+        return best
+    for _step in range(steps):
+        _linearise(problem, weights, np.int64(0))
+        problem.tally[_PASSES] += 2
+        cost = _run(problem, weights, best)
+        for _retry in range(2):
+            if not cost < best:
+                cost = _run(problem, weights, best)
+        problem.share[0] = 0.0
+        if not cost < best:
+            return _run(problem, weights, np.inf)
+        _keep_states(problem)
+        gain, best = best - cost, cost
+        if gain < 1e-3 * best:
+            break
+    return best
+
+
+@exact_kernel
+def _run(p: FreeRunProblem, weights: Vector, ceiling: float) -> float:
+    cost = run_segments(
+        p.setup, weights, p.hidden, p.linear, p.anchor, p.states, p.shifts, p.share[0], p.y, ceiling
+    )
+    p.share[0] *= 0.5  # The states' own step has no damping, so it shrinks with each rejected trial.
+    p.tally[_PASSES] += 1
+    return cost
+
+
+@exact_kernel
+def _linearise(p: FreeRunProblem, weights: Vector, size: int) -> None:
+    for i in range(len(weights)):
+        p.anchor[i] = weights[i]
+    _keep_states(p)
+    p.share[0] = 1.0
+    accumulate(
+        p.setup, p.hidden, p.linear, p.y, size, p.stride, p.tally[_JACOBIANS], *p.scratch, p.hessian, p.gradient,
+        p.shifts,
+    )  # fmt: skip
+
+
+@subroutine
+def _keep_states(p: FreeRunProblem) -> None:
+    for segment in range(len(p.states)):
+        for i in range(p.states.shape[1]):
+            p.states[segment, i] = p.y[p.setup.segments[segment, 0] + i]

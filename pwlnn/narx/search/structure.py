@@ -73,6 +73,9 @@ class Structure:
         seen = min(seen, 8 + seen // 3)
         return self.neurons * (seen + 2) + terms + 1 - self.integrating
 
+    def tamed_by(self, other: "Structure") -> bool:
+        return other.size < self.size or other.decay > self.decay or other.kinked < self.kinked
+
 
 @dataclass(frozen=True, eq=False)
 class Weights:
