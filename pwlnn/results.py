@@ -1,5 +1,8 @@
 """What every result can do: print as a short table, give its numbers as JSON, and plot itself."""
 
+import os
+import shlex
+import subprocess
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -35,3 +38,9 @@ def table(rows: Iterable[Sequence[object]], headers: Sequence[str] = ()) -> str:
     return tabulate(
         cells, headers, tablefmt="simple" if headers else "plain", disable_numparse=True, missingval="-"
     )
+
+
+def shell_line(words: Iterable[object]) -> str:
+    """`words` quoted for this system's shell."""
+    texts = [repr(word).removesuffix(".0") if isinstance(word, float) else str(word) for word in words]
+    return subprocess.list2cmdline(texts) if os.name == "nt" else shlex.join(texts)

@@ -20,8 +20,7 @@ class Start:
     """The range that data is scaled to; None for mean 0 and variance 1."""
     fill: Callable[[NetworkProblem, Generator], None]
     """Writes the weights into a new problem's layers."""
-    damping: Damping = Damping()
-    """The textbook's starts keep the textbook's damping."""
+    damping: Damping
 
 
 def _directions(rng: Generator, count: int, layers: Layers, length: float) -> Matrix:
@@ -94,6 +93,6 @@ def _normal(problem: NetworkProblem, rng: Generator) -> None:
 
 STARTS = {
     "data": Start(None, _on_data, Damping(up=4.0, gradual=True)),
-    "nguyen-widrow": Start((-1.0, 1.0), _nguyen_widrow),
-    "normal": Start((0.0, 1.0), _normal),
+    "nguyen-widrow": Start((-1.0, 1.0), _nguyen_widrow, Damping()),
+    "normal": Start((0.0, 1.0), _normal, Damping()),
 }

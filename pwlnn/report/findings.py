@@ -1,9 +1,5 @@
 """What `design` found, and its verdict in plain words. The summary and the report both read from here."""
 
-import os
-import shlex
-import subprocess
-from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -13,7 +9,7 @@ from pwlnn.errors import OptionError, PwlnnError
 from pwlnn.narx.model import Model
 from pwlnn.narx.pairing import Pairing, pair_signals
 from pwlnn.narx.validation import Validation
-from pwlnn.results import Result
+from pwlnn.results import Result, shell_line
 from pwlnn.signals.data import Data
 from pwlnn.targets.bundle import Bundle
 from pwlnn.tuning.options import Options
@@ -121,9 +117,3 @@ class Design(Result):
             then = f" Then: {self.run_command}" if self.bundle else ""
             parts.append(f"{written}\nRead {self.directory / REPORT} first.{then}")
         return "\n\n".join(parts)
-
-
-def shell_line(words: Iterable[object]) -> str:
-    """`words` quoted for this system's shell."""
-    texts = [repr(word).removesuffix(".0") if isinstance(word, float) else str(word) for word in words]
-    return subprocess.list2cmdline(texts) if os.name == "nt" else shlex.join(texts)
