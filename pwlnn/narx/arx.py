@@ -16,6 +16,7 @@ from pwlnn.arrays import Indices, Matrix, Vector
 from pwlnn.narx.equation import Equation
 from pwlnn.narx.lags import Lags
 from pwlnn.network.activations import activation_named
+from pwlnn.network.network import Network
 
 if TYPE_CHECKING:
     from control import StateSpace, TransferFunction
@@ -29,11 +30,16 @@ def resting(lags: Lags, levels: Matrix) -> Matrix:
     return levels[..., lags.terms[:, 0]]
 
 
+def with_slopes(net: Network, slopes: Matrix) -> Matrix:
+    """The coefficients (... x outputs x terms) for the neurons' `slopes` (... x neurons)."""
+    return net.bypass + (slopes[..., None, :] * net.output_weights) @ net.hidden_weights
+
+
 def tangents(equation: Equation, phi: Matrix, clamp: bool = True) -> Matrix:
     """The coefficients (... x outputs x terms) at the regressors `phi` (... x terms)."""
     net = equation.network
     value, slope = activation_named(net.activation).evaluate(net.neuron_inputs(phi))
-    coefficients = net.bypass + (slope[..., None, :] * net.output_weights) @ net.hidden_weights
+    coefficients = with_slopes(net, slope)
     if clamp:
         y = net.output_bias + (phi - net.center) @ net.bypass.T + value @ net.output_weights.T
         coefficients[(y < equation.low) | (y > equation.high)] = 0.0

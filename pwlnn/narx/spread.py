@@ -11,26 +11,32 @@ from functools import lru_cache
 import numpy as np
 
 from pwlnn.arrays import Matrix, Vector
-from pwlnn.narx.arx import resting, tangents
+from pwlnn.narx.arx import resting, tangents, with_slopes
 from pwlnn.narx.equation import Equation
 from pwlnn.narx.lags import Lags
 from pwlnn.narx.levels import data_box, sampled_levels
 from pwlnn.narx.model import Model
+from pwlnn.network.activations import activation_named
 
 SURROUNDINGS = 0.05
 """The mean reaches this share of each signal's range to either side."""
 NEIGHBOURS = 6
 NEARBY_SHARE = 0.06
 """The share of the data that counts as near a point."""
+_BLOCK = 50_000
+"""Slopes that are worked out at a time, which fit in the processor's cache."""
 
 
 def mean_tangents(model: Model, equation: Equation, levels: Matrix) -> Matrix:
     """The coefficients of `equation` (points x outputs x terms), averaged around each row of `levels`."""
-    span = data_box(model)[1]
+    span, net = data_box(model)[1], equation.network
     # A Kronecker sequence fills the box evenly, and its mirror image cancels any first-order trend.
     half = (np.arange(1, 13)[:, None] * np.sqrt(_primes(len(span))) % 1 * 2 - 1) * SURROUNDINGS * span
-    cloud = levels[:, None] + np.vstack([half, -half])
-    return tangents(equation, resting(equation.lags, cloud), clamp=False).mean(axis=1)
+    offsets = resting(equation.lags, np.vstack([half, -half])) @ net.hidden_weights.T
+    z, activation = net.neuron_inputs(resting(equation.lags, levels)), activation_named(net.activation)
+    blocks = np.array_split(z, z.size * len(offsets) // _BLOCK + 1)
+    slopes = [activation.evaluate(block[:, None] + offsets)[1].mean(axis=1) for block in blocks]
+    return with_slopes(net, np.vstack(slopes))
 
 
 def alternative_tangents(model: Model, levels: Matrix) -> list[tuple[Lags, Matrix]]:

@@ -8,6 +8,8 @@ series     Kc (1 + 1/(Ti s)) (1 + Td s), which exists only if the ideal form has
 import math
 from collections.abc import Sequence
 
+import numpy as np
+
 from pwlnn.arrays import Matrix, Vector
 from pwlnn.narx.levels import spelled
 from pwlnn.results import table
@@ -45,7 +47,7 @@ def gain_units(u: Signal, y: Signal) -> dict[str, str]:
     return {"kp": unit, "ki": f"{unit} per s", "kd": f"{unit} x s", "Kc": unit}
 
 
-def describe_gains(gains: Matrix, knots: Sequence[float], u: Signal, y: Signal) -> str:
+def describe_gains(gains: Matrix, knots: Sequence[float], dt: float, u: Signal, y: Signal) -> str:
     """A table with a row for each number of each form, and a column for each knot."""
     units = gain_units(u, y)
     columns = [in_all_forms(row) for row in gains]
@@ -62,6 +64,6 @@ def describe_gains(gains: Matrix, knots: Sequence[float], u: Signal, y: Signal) 
         lines.append("The series form does not exist where the ideal form has Ti < 4 Td.")
     direction = "without their signs, and REVERSE" if gains[:, :2].sum() < 0 else "and DIRECT"
     lines.append(f"The Arduino PID library takes the parallel gains {direction}.")
-    if derivative:
+    if np.any((gains[:, 2] != 0) & (gains[:, 3] > dt / 2)):  # A shorter filter does little between samples.
         lines[-1] += " It lacks the filter tf, which these gains count on; a PI needs none."
     return "\n".join(lines)

@@ -7,6 +7,7 @@ are checked too. `gains` are rows of kp, ki, kd and tf: one row, or one for each
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -75,7 +76,7 @@ def derivative_operator(omega: Vector, dt: float) -> Response:
 
 def controller_response(gains: Matrix, s: Response) -> Response:
     """C, with `s` broadcast against a new last axis of `gains`."""
-    kp, ki, kd, tf = np.moveaxis(gains, -1, 0)[..., None]
+    kp, ki, kd, tf = (gains[..., index, None] for index in range(4))
     response = kp + ki * (1 / s)
     return response + kd * s / (1 + tf * s) if kd.any() else response
 
@@ -84,12 +85,12 @@ def closed_loop_poles(processes: Processes, gains: Matrix) -> Response:
     """Loops x poles, in the s-plane."""
     dt, order = processes.dt, len(processes.c)
     kp, ki, kd, tf = np.atleast_2d(gains).T[:, :, None]
-    line, feed, taps, direct = _delay_line(processes.delays, dt)
+    line, feed, taps, direct = _delay_line(tuple(processes.delays), dt)
     lag = np.where(kd == 0, dt or 1 / fastest_rate(processes), np.maximum(tf + dt, 1e-12))
     # Rates of change (differences over dt) of the process, the delay line, the integral and the filter.
     size = order + len(line) + 2
     rates = np.zeros((max(len(processes), len(kp)), size, size))
-    error = np.pad(-processes.c, (0, size - order))
+    error = np.append(-processes.c, np.zeros(size - order))
     integral, filtered = np.eye(size)[-2:]
     u = (kp + ki * dt) * error + ki * integral + kd * (error - filtered) / lag
     rates[:, :order, :order] = (processes.a - np.eye(order)) / dt if dt else processes.a
@@ -108,7 +109,8 @@ def stable(processes: Processes, gains: Matrix) -> Mask:
     return closed_loop_poles(processes, gains).real.max(axis=1) < 0
 
 
-def _delay_line(delays: Vector, dt: float) -> tuple[Matrix, Vector, Matrix, Vector]:
+@lru_cache(maxsize=64)
+def _delay_line(delays: tuple[float, ...], dt: float) -> tuple[Matrix, Vector, Matrix, Vector]:
     """A, B, C and D of a system whose outputs are its input after each of `delays`; A and B give rates."""
     a: Matrix = np.zeros((0, 0))
     b: Vector = np.zeros(0)

@@ -1,8 +1,7 @@
 """The gains with the least load IAE under a bound on Ms and Mt, for a fixed controller or a schedule.
 
     minimise    the mean over the operating points of log IAE, plus a little for a schedule's roughness
-    subject to  |1 + L| / max(1, |L|) >= 1 / bound    for every case, at every frequency
-                the sensor noise at the actuator <= its limit
+    subject to  the bounds of the `Problem`, and its limit on the sensor noise at the actuator
 
 The variables are the logarithms of the gains at the knots, so no scale of time or gain matters. A scan
 over crossover frequencies and shapes finds a stable start, and SLSQP goes on from there. It sees the
@@ -13,141 +12,35 @@ import math
 import warnings
 from collections.abc import Sequence
 from contextlib import suppress
-from copy import copy
-from dataclasses import dataclass
-from functools import cached_property
 from itertools import product
-from typing import Any
 
 import numpy as np
 
 from pwlnn.arrays import Indices, Matrix, Vector
-from pwlnn.tuning.margins import (
-    KNOWN_PHASE,
-    controller_response,
-    derivative_operator,
-    fastest_rate,
-    frequencies,
-    stable,
-)
-from pwlnn.tuning.process import Processes, Response
-from pwlnn.tuning.responses import HORIZON, Runs
+from pwlnn.tuning.margins import controller_response, stable
+from pwlnn.tuning.problem import COSTED_POINTS, Problem, distance, interpolate, spaced
+from pwlnn.tuning.process import Response
+from pwlnn.tuning.responses import HORIZON
 
 FILTER = 10.0
 """Td / tf. Where noise is limited, the filter may also be slower, down to Td / tf = 1."""
-BANDWIDTH = 30.0
-"""Where no dead time limits the loop, it is trusted up to this multiple of the fastest pole."""
-BARELY_STABLE = 10.0
 ROUGHNESS = 0.03
-COSTED_POINTS = 13
+"""The price of a schedule's squared second differences in log gain, against log IAE."""
+FIXED_POINTS = 5
+"""The IAE of fixed gains varies smoothly over the range, so their search needs no more points."""
 MAX_TRIALS = 35
+"""A search may try this many points, and two more for each variable."""
+FAR, SAME = 2.0, 0.2
+"""Distances in log gain: a search that went `FAR` starts afresh, and optima nearer than `SAME` are one."""
 _STEP = 1e-6
+"""Of the finite differences, in log gain."""
 _SLACK = 5e-5
+"""A constraint counts as met down to minus this."""
 
 # Ti and Td of the starts, in radians at the crossover. Weak and strong derivative action have optima of
 # their own, so each gets a start.
 _INTEGRAL_TIMES = (0.05, 0.2, 0.5, 1.2, 3.0, 8.0, 25.0)
 _DERIVATIVE_TIMES = ((0.1, 0.3), (0.8, 1.6, 3.0))
-
-
-@dataclass(frozen=True, eq=False)
-class Cases:
-    """Processes that hold at the outputs `at`, and the bound on Ms and Mt that a loop must meet on them."""
-
-    processes: Processes
-    at: Vector
-    bound: float = math.inf
-
-    def __getitem__(self, chosen: Any) -> "Cases":
-        return Cases(self.processes[chosen], self.at[chosen], self.bound)
-
-
-class Problem:
-    """What a controller must do. The IAE is that of `nominal`, and `others` only add constraints.
-
-    `noise_gain` bounds the standard deviation of the input over that of white noise on the measurement.
-    """
-
-    def __init__(self, nominal: Cases, others: Sequence[Cases] = (), noise_gain: float | None = None) -> None:
-        self.nominal, self.cases, self.noise_gain = nominal, (nominal, *others), noise_gain
-        self.dt, self.sign = nominal.processes.dt, float(nominal.processes.direction[0])
-        self.at = np.concatenate([case.at for case in self.cases])
-        self.points, self.point_of = np.unique(self.at, return_inverse=True)
-        self.nearest = np.abs(self.at[:, None] - nominal.at).argmin(axis=1)
-        self.bands = int(np.clip(400 // len(nominal.at), 8, 80))
-        count = np.clip(5000 // len(self.at), 144, 800)
-        self.omega = frequencies(nominal.processes, self.bands * math.ceil(count / self.bands))
-        self.s = derivative_operator(self.omega, self.dt)
-        self.responses = [case.processes.response(self.omega) for case in self.cases]
-        self.response = np.vstack(self.responses)
-        # A peak may fall between two frequencies.
-        between = 1 + 3e-4 + 0.2 * np.diff(np.log(self.omega)).max() ** 2
-        self.least = np.concatenate([np.full(len(case.at), between / case.bound) for case in self.cases])
-        delay = max(case.processes.delays[-1] for case in self.cases)
-        self.trusted = KNOWN_PHASE / delay if delay else math.inf
-        if not delay and not self.dt:
-            self.trusted = BANDWIDTH * fastest_rate(nominal.processes)
-        self.costed = _spaced(len(nominal.at), COSTED_POINTS)
-
-    @cached_property
-    def members(self) -> Indices:
-        """The cases nearest to each nominal one, with repeats to make the rows equally long."""
-        groups = [np.flatnonzero(self.nearest == index) for index in range(len(self.nominal.at))]
-        return np.array([np.resize(group, max(map(len, groups))) for group in groups])
-
-    @cached_property
-    def growing(self) -> Indices:
-        """The number of each case's own poles that are unstable."""
-        return np.concatenate(
-            [np.sum(case.processes.poles.real > self.omega[0], axis=1) for case in self.cases]
-        )
-
-    def barely_robust(self) -> "Problem":
-        """This problem, but with little more than stability asked of the cases that have a looser bound."""
-        other = copy(self)
-        other.least = np.where(
-            self.least < self.least[0], np.minimum(self.least, 1 / BARELY_STABLE), self.least
-        )
-        return other
-
-    def loops(self, gains: Matrix) -> Response:
-        """L of every case, with the `gains` at `points`."""
-        return self.response * controller_response(gains, self.s)[self.point_of]
-
-    def distance(self, loops: Response, omega: Vector) -> Matrix:
-        """1 / max(|S|, |T|), with the worst phase at frequencies that are not trusted."""
-        size = np.abs(loops)
-        return np.where(omega > self.trusted, 1 - size, np.abs(1 + loops)) / np.maximum(size, 1.0)
-
-    def noise(self, response: Response, gains: Matrix) -> Matrix:
-        """The noise gain of each loop."""
-        controller = controller_response(gains, self.s)
-        power = np.abs(controller / (1 + response * controller)) ** 2
-        return np.sqrt((power[..., 1:] + power[..., :-1]) @ np.diff(self.omega) * self.dt / (2 * math.pi))
-
-    def runs(self, knots: Vector, gains: Matrix) -> Runs:
-        """Runs of the costed points that suit this controller."""
-        at_points = interpolate(knots, gains, self.at[self.costed])
-        processes = self.nominal.processes[self.costed]
-        return Runs.suited_to(processes, at_points, self.omega, self.response[self.costed])
-
-    def load_iae(self, knots: Vector, gains: Matrix) -> float:
-        """The geometric mean over the operating points."""
-        each = self.runs(knots, gains).load_iae(interpolate(knots, gains, self.at[self.costed]))
-        return float(np.exp(np.log(each).mean()))
-
-    def unstable_at(self, knots: Vector, gains: Matrix, cases: int | None = None) -> Vector:
-        """The outputs at which a closed-loop pole is not stable, in the first `cases` or in all."""
-        bad = [
-            case.at[~stable(case.processes, interpolate(knots, gains, case.at))]
-            for case in self.cases[:cases]
-        ]
-        return np.concatenate(bad)
-
-
-def interpolate(knots: Vector, gains: Matrix, at: Vector) -> Matrix:
-    """`gains` (... x knots x 4) at the outputs `at`."""
-    return np.array([np.interp(at, knots, column) for column in np.eye(len(knots))]).T @ gains
 
 
 def optimise(problem: Problem, knots: Vector, derivative: bool, start: Matrix | None = None) -> Matrix | None:
@@ -164,16 +57,18 @@ def optimise(problem: Problem, knots: Vector, derivative: bool, start: Matrix | 
                 for times in (_DERIVATIVE_TIMES if derivative else [(0.0,)])
             ]
         searches: list[_Search] = []
-        for first in (first for first in starts if first is not None):
-            searches.append(
-                _Search(problem, knots, first).run([done.best for done in searches if done.converged])
-            )
+        for search in (_Search(problem, knots, first) for first in starts if first is not None):
+            # Over many points a search is dear, and a start that begins behind hardly ever ends ahead.
+            if len(problem.points) == 1 or all(
+                _failed(s) or search.first_cost < s.first_cost for s in searches
+            ):
+                searches.append(search.run([done.best for done in searches if done.converged]))
         for search in sorted(searches, key=lambda search: search.least_cost):
-            far = np.abs(search.best - search.start).max() > 2  # Its runs and its bounds suited the start.
-            if search.least_cost < math.inf and (far or not search.converged):
+            far = np.abs(search.best - search.start).max() > FAR  # Its runs and its bounds suited the start.
+            if not _failed(search) and (far or not search.converged):
                 search = min(_Search(problem, knots, search.gains(search.best)).run(), search, key=_failed)
             gains = search.gains(search.best)
-            if search.least_cost < math.inf and not len(problem.unstable_at(knots, gains)):
+            if not _failed(search) and not len(problem.unstable_at(knots, gains)):
                 return gains
     return None
 
@@ -186,7 +81,7 @@ def _scan(
     problem: Problem, knots: Vector, derivative_times: Sequence[float], caution: float
 ) -> Matrix | None:
     """Stable gains for each knot on its own. `caution` tightens the bounds by that factor on Ms - 1."""
-    coarse = _spaced(len(problem.omega), 100)
+    coarse = spaced(len(problem.omega), 100)
     omega, s = problem.omega[coarse], problem.s[coarse]
     ti, td = np.array(list(product(_INTEGRAL_TIMES, derivative_times))).T
     shapes = np.column_stack([np.ones_like(ti), 1 / ti, td, td / (4 if problem.noise_gain else FILTER)])
@@ -200,7 +95,9 @@ def _scan(
         # Nyquist's count is a quick guess at stability, which spares most of the eigenvalue problems.
         below = (loops.imag < 0).astype(np.int8)
         turns = np.sum(np.diff(below) * (loops.real[:, 1:] < -1), axis=1) + below[:, 0] - 1
-        short = least[case] - problem.distance(loops, omega).min(axis=1)
+        short = least[case] - distance(loops, problem.trusted[coarse], problem.blur[case][..., coarse]).min(
+            axis=1
+        )
         return np.maximum(short, 0.0) + (turns < problem.growing[case] // 2)
 
     found = []
@@ -244,10 +141,13 @@ class _Search:
             self.start = np.append(self.start, math.log(ratio))
             self.bounds.append((0.0, math.log(FILTER)))
         self.to_points = interpolate(knots, np.eye(len(knots)), problem.points)
-        self.costed = problem.point_of[problem.costed]
-        self.runs = problem.runs(knots, start)
+        chosen = spaced(len(problem.nominal.at), COSTED_POINTS if self.count > 1 else FIXED_POINTS)
+        self.costed, self.response = problem.point_of[chosen], problem.response[chosen]
+        self.runs = problem.runs(knots, start, chosen)
         self.best, self.least_cost, self.converged = self.start, math.inf, False
         self._last: tuple[bytes, float, Vector] = (b"", 0.0, self.start)
+        with np.errstate(all="ignore"):
+            self.first_cost = self.values(self.start)[0]
 
     def gains(self, x: Matrix) -> Matrix:
         """... x knots x 4."""
@@ -270,19 +170,15 @@ class _Search:
         cost = (np.log(self.runs.load_iae(gains)) + np.log1p(disguise)) * self.count / len(self.costed)
         if not problem.noise_gain:
             return cost, np.zeros((*cost.shape[:-1], 0))
-        return cost, np.log(problem.noise_gain / problem.noise(problem.response[problem.costed], gains))
+        return cost, np.log(problem.noise_gain / problem.noise(self.response, gains))
 
     def values(self, x: Vector) -> tuple[float, Vector]:
         """The cost, and the constraints, none of which may be negative."""
         if self._last[0] != x.tobytes():
             problem, gains = self.problem, self.to_points @ self.gains(x)
-            room = problem.distance(problem.loops(gains), problem.omega) - problem.least[:, None]
-            room = room.reshape(len(room), problem.bands, -1)
-            least, bands = room.min(axis=2)[problem.members], np.arange(problem.bands)
-            self.worst = np.take_along_axis(problem.members, least.argmin(axis=1), axis=1)
-            self.worst_frequency = room[self.worst, bands].argmin(axis=2) + bands * room.shape[2]
+            room, self.worst, self.worst_frequency = problem.tightest(gains)
             costs, quiet = self.per_point(gains[self.costed])
-            cost, constraints = float(costs.sum() + self.roughness(x)), np.append(least.min(axis=1), quiet)
+            cost, constraints = float(costs.sum() + self.roughness(x)), np.append(room, quiet)
             if constraints.min() > -_SLACK and cost < self.least_cost:
                 self.best, self.least_cost = x.copy(), cost
             self._last = (x.tobytes(), cost, constraints)
@@ -296,7 +192,7 @@ class _Search:
         at = self.worst_frequency
         controllers = controller_response(gains[:, problem.point_of[self.worst]], problem.s[at, None])
         loops = problem.response[self.worst, at] * controllers[..., 0]
-        room = problem.distance(loops, problem.omega[at]).reshape(len(moved), -1)
+        room = distance(loops, problem.trusted[at], problem.blur[self.worst, at]).reshape(len(moved), -1)
 
         # A point depends on its own few gains only, so it takes fewer runs than there are variables.
         used = 2 if self.terms == 2 else 4
@@ -314,12 +210,11 @@ class _Search:
         from scipy.optimize import minimize
 
         latest: dict[bytes, tuple[Vector, Matrix]] = {}
-
         tried = [(math.inf, self.start)]
 
         def cost(x: Vector) -> float:
             # Searches that need more wander along a kink, and a fresh start from the best point does better.
-            if len(tried) > MAX_TRIALS + 2 * len(x) or any(np.abs(x - other).max() < 0.2 for other in known):
+            if len(tried) > MAX_TRIALS + 2 * len(x) or any(np.abs(x - other).max() < SAME for other in known):
                 raise StopIteration
             value, room = self.values(x)
             tried.append(
@@ -356,8 +251,3 @@ class _Search:
                 if self.values(x - size * cut)[1].min() > -_SLACK:
                     break
         return self
-
-
-def _spaced(count: int, most: int) -> Indices:
-    """Up to `most` evenly spaced indices."""
-    return np.linspace(0, count - 1, min(count, most)).round().astype(np.int64)

@@ -234,7 +234,7 @@ class PID(Result):
             facts.append(f"at most {self.rate_limit:.4g} per second")
         facts += [f"{name} held at {value:.4g}" for name, value in self.held.items()]
         title = f"{self.kind[0].upper()}{self.kind[1:]}: {self.input.label} controls {self.output.label}"
-        gains = describe_gains(self.table, self.knots, self.input, self.output)
+        gains = describe_gains(self.table, self.knots, self.dt, self.input, self.output)
         return f"{title}, {period}\n{'; '.join(facts)}\n\n{gains}"
 
 

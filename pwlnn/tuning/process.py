@@ -160,17 +160,17 @@ def from_arx(lags: Lags, coefficients: Matrix, dt: float, source: int, target: i
     """
     coefficients = coefficients.reshape(-1, *coefficients.shape[-2:])
     a, heads = transition(lags, coefficients)
-    own = lags.terms[:, 0] == len(lags.y) + source
-    b = np.zeros((*a.shape[:2], max(own.sum(), 1)))
-    b[:, heads, : own.sum()] = coefficients[:, :, own]
-    taps = lags.terms[own, 1] if own.any() else np.array([1])
-    # Other outputs that never reach this one would only add poles that no controller here can move.
+    # Other outputs that never reach this one would only add poles and delays that are no part of the loop.
     seen = np.arange(a.shape[1]) == heads[target]
     feeds = np.abs(a).max(axis=0) > 0
     while (more := feeds[seen].any(axis=0) & ~seen).any():
         seen |= more
+    own = (lags.terms[:, 0] == len(lags.y) + source) & coefficients[:, seen[heads]].any(axis=(0, 1))
+    b = np.zeros((*a.shape[:2], max(own.sum(), 1)))
+    b[:, heads, : own.sum()] = coefficients[:, :, own]
+    delays = lags.terms[own, 1] - (0 not in lags.u[source]) if own.any() else np.zeros(1)
     c = (np.flatnonzero(seen) == heads[target]).astype(np.float64)
-    return Processes(a[:, seen][:, :, seen], b[:, seen], c, (taps - min(taps[0], 1)) * float(dt), float(dt))
+    return Processes(a[:, seen][:, :, seen], b[:, seen], c, delays * float(dt), float(dt))
 
 
 def from_system(system: Any) -> tuple[Processes, tuple[str, ...]]:

@@ -12,7 +12,7 @@ from functools import cached_property
 
 import numpy as np
 
-from pwlnn.arrays import Vector
+from pwlnn.arrays import Matrix, Vector
 from pwlnn.errors import TuningError
 from pwlnn.tuning.margins import controller_response, derivative_operator, fastest_rate, frequencies, stable
 from pwlnn.tuning.optimiser import FILTER
@@ -157,8 +157,8 @@ def ziegler_nichols(request: Request) -> Vector:
     return _from_ideal(0.45 * ultimate, period / 1.2)
 
 
-def placed_gains(a: Vector, b: Vector, pole: float, dt: float) -> Vector:
-    """The gains that put all four poles of a loop at `pole`. With w = 1/z, the loop is of
+def placed_gains(a: Vector, b: Vector, pole: float | Vector, dt: float) -> Matrix:
+    """The gains (... x 4) that put all four poles of a loop at each `pole`. With w = 1/z, the loop is of
 
     the plant (b1 w + b2 w^2) / (1 + a1 w + a2 w^2)    and    (q0 + q1 w + q2 w^2) / ((1 - w)(1 + g w)).
 
@@ -166,11 +166,12 @@ def placed_gains(a: Vector, b: Vector, pole: float, dt: float) -> Vector:
     """
     fixed, scale = np.convolve([1.0, *a], [1.0, -1.0]), np.abs(b).sum()
     columns = np.column_stack([fixed, *(np.pad(b / scale, (shift, 2 - shift)) for shift in range(3))])
-    g, *q = np.linalg.lstsq(columns, np.poly([pole] * 4)[1:] - np.append(fixed[1:], 0.0), rcond=None)[0]
+    wanted = np.array([-4, 6, -4, 1]) * np.power.outer(pole, np.arange(1, 5))  # (1 - pole w)^4, less its 1.
+    g, *q = np.linalg.lstsq(columns, (wanted - np.append(fixed[1:], 0.0)).T, rcond=None)[0]
     integral = sum(q) / (1 + g)
     derivative = (q[2] + g * (q[0] - integral)) / (1 + g)
     gains = np.array([q[0] - integral - derivative, integral / dt, derivative * dt / (1 + g)]) / scale
-    return np.append(gains, -g * dt / (1 + g) if abs(g) > 1e-9 else 0.0)
+    return np.stack([*gains, np.where(np.abs(g) > 1e-9, -g * dt / (1 + g), 0.0)], axis=-1)
 
 
 def second_order(process: Processes) -> tuple[Vector, Vector]:
@@ -196,19 +197,15 @@ def pole_placement(request: Request) -> Vector:
     process, dt = request.process, request.process.dt
     if not dt or not request.derivative:
         raise TuningError("it gives a PID in discrete time, so it needs a period and derivative action")
-    a, b = second_order(process)
-    omega = frequencies(process, 200)
-    response, s = process.response(omega)[0], derivative_operator(omega, dt)
-    options, given = [], request.closed_loop_time
-    for time in [given] if given else np.geomspace(dt / 2, 0.1 / omega[0], 80).tolist():
-        gains = placed_gains(a, b, math.exp(-dt / time), dt)
-        if gains[3] >= 0 and gains[0] * gains[1] > 0:
-            loop = response * controller_response(gains, s)
-            peak = (np.maximum(np.abs(loop), 1) / np.abs(1 + loop)).max()
-            options.append((max(peak, request.bound), time, gains))
-    for _, _, gains in sorted(options, key=lambda option: option[:2]):
-        if stable(process, gains)[0]:
-            return gains
+    omega, given = frequencies(process, 200), request.closed_loop_time
+    times = np.array([given]) if given else np.geomspace(dt / 2, 0.1 / omega[0], 80)
+    gains = placed_gains(*second_order(process), np.exp(-dt / times), dt)
+    gains = gains[(gains[:, 3] >= 0) & (gains[:, 0] * gains[:, 1] > 0)]
+    loops = process.response(omega) * controller_response(gains, derivative_operator(omega, dt))
+    peaks = (np.maximum(np.abs(loops), 1) / np.abs(1 + loops)).max(axis=1)
+    for row in gains[np.argsort(np.maximum(peaks, request.bound), kind="stable")]:
+        if stable(process, row)[0]:
+            return np.asarray(row)
     raise TuningError("no placement of the poles gives a PID that holds the full process")
 
 

@@ -1,5 +1,6 @@
 """From what the user gave to the linear processes that a controller must hold."""
 
+import math
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -18,10 +19,17 @@ from pwlnn.narx.spread import NEIGHBOURS, alternative_tangents, neighbouring_tan
 from pwlnn.narx.static_curve import StaticCurve, static_curve
 from pwlnn.signals.data import Signal
 from pwlnn.tuning.closed_loop import algebraic_loop_note
-from pwlnn.tuning.operating_range import OUTLIERS, STRETCH, choose_range, evenly, mean_processes
-from pwlnn.tuning.optimiser import Cases, Problem
+from pwlnn.tuning.operating_range import (
+    OUTLIERS,
+    STRETCH,
+    OperatingRange,
+    choose_range,
+    evenly,
+    mean_processes,
+)
 from pwlnn.tuning.options import Options
 from pwlnn.tuning.pid import PID
+from pwlnn.tuning.problem import Cases, Problem
 from pwlnn.tuning.process import Processes, from_arx, from_system
 
 POINTS = 49
@@ -31,7 +39,10 @@ LOOSE = 2.0
 """Across the spread, Ms and Mt may be this many times the bound."""
 WEAK_GAIN, WEAK_DELAY = 1.25, 0.05
 """A weak log may hide this much more gain, and this share of the time constant as dead time."""
+HIDDEN = 4.0
+"""A log excites high frequencies least, so this many times the average error may hide there."""
 PERIOD_RATIO = 1000
+"""The most by which the controller's period may differ from the model's."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,9 +61,15 @@ class Task:
     curve: StaticCurve | None = None
     notes: tuple[str, ...] = ()
 
+    @property
+    def may_relax(self) -> bool:
+        """Whether the bound on the spread may give way, where no controller meets it."""
+        return bool(self.spread) and not self.weak
+
     def problem(self, bound: float) -> Problem:
         own = [replace(case, bound=bound) for case in self.own]
-        spread = [replace(case, bound=bound * (1 if self.weak else LOOSE)) for case in self.spread]
+        # After a weak log, any of the other models may be the true one.
+        spread = [replace(c, bound=bound * (1 if self.weak and not c.radius else LOOSE)) for c in self.spread]
         return Problem(own[0], own[1:] + spread, self.noise_gain)
 
     def controller(self, knots: Vector, gains: Matrix, **fields: Any) -> PID:
@@ -106,16 +123,21 @@ def _of_model(model: Model, options: Options) -> Task:
         nearby = neighbouring_tangents(model, resting(model.lags, levels[few]))
         spread.append(Cases(_processes(loop, model.lags, nearby), np.repeat(y[few], NEIGHBOURS)))
     task = _of_loop(loop, own, spread, replace(options, setpoints=setpoints))
-    probes = evenly(setpoints, POINTS)
-    thin = probes[
-        np.isnan(replace(operating, usable=operating.usable & curve.supported).levels(probes)[:, 0])
-    ]
-    note = (
-        f"The log passes through {loop.sensor.name} = {value:.4g}, but never comes near to resting there, "
-        "so the model extrapolates. Try the loop with care there, or log the plant while it dwells there."
-        for value in thin[np.argsort(-np.abs(thin - probes.mean()))[:1]]
+    return replace(task, curve=curve, notes=task.notes + _passed_through(operating, setpoints))
+
+
+def _passed_through(operating: OperatingRange, setpoints: tuple[float, float]) -> tuple[str, ...]:
+    """A warning about the outermost set point at which the log never rested, if there is one."""
+    curve, probes = operating.curve, evenly(setpoints, POINTS)
+    supported = replace(operating, usable=operating.usable & curve.supported)
+    thin = probes[np.isnan(supported.levels(probes)[:, 0])]
+    if not len(thin):
+        return ()
+    value = thin[np.argmax(np.abs(thin - probes.mean()))]
+    return (
+        f"The log passes through {curve.loop.sensor.name} = {value:.4g}, but never comes near to resting "
+        "there, so the model extrapolates. Try the loop with care there, or log the plant while it dwells there.",
     )
-    return replace(task, curve=curve, notes=(*task.notes, *note))
 
 
 def _of_local_model(local: LocalModel, options: Options) -> Task:
@@ -153,6 +175,8 @@ def _of_loop(loop: Loop, own: list[Cases], spread: list[Cases], options: Options
     nominal, spread = own[0][::SPREAD_EVERY], _plausible(spread, own[0])
     if model.alternatives:  # A fit can hide one sample of dead time in a fast lag.
         spread.append(replace(nominal, processes=nominal.processes.varied(1.0, model.dt)))
+    if radius := _hidden_response(loop):
+        spread.append(replace(nominal, radius=radius))
     if actuator.weak:
         rates = np.abs(nominal.processes.poles.real)
         slowest = min(
@@ -171,6 +195,20 @@ def _of_loop(loop: Loop, own: list[Cases], spread: list[Cases], options: Options
     )
     noise, noise_gain = _noise(options, blank, loop.sensor.noise)
     return Task(tuple(own), tuple(spread), blank, noise, noise_gain, actuator.weak, notes=tuple(notes))
+
+
+def _hidden_response(loop: Loop) -> float:
+    """How far the plant's frequency response may lie from the model's, for all that the log shows.
+
+    The alternatives share the model's structure, so all of them may take a dead time for a lag, or miss a
+    lag. A response that is off by d at every frequency leaves an error of d times the input's standard
+    deviation. So the held-out error, less the sensor's noise, gives the size of what may be wrong.
+    """
+    model = loop.model
+    if not model.held_out:
+        return 0.0
+    error = math.sqrt(max(model.held_out[loop.output].rmse ** 2 - loop.sensor.noise**2, 0.0))
+    return HIDDEN * error / float(model.region.samples[:, model.lags.terms[:, 0] == loop.drive].std())
 
 
 def _plausible(spread: list[Cases], nominal: Cases) -> list[Cases]:
@@ -207,6 +245,6 @@ def _period(options: Options, own: float) -> float:
 def _noise(options: Options, blank: PID, measured: float) -> tuple[float, float | None]:
     """The sensor noise, and the gain from it to the actuator that the limit allows."""
     noise = measured if options.noise is None else options.noise
-    return noise, options.noise_limit * float(
-        np.ptp(blank.limits)
-    ) / noise if noise and blank.limits else None
+    if not (noise and blank.limits):
+        return noise, None
+    return noise, options.noise_limit * (blank.limits[1] - blank.limits[0]) / noise

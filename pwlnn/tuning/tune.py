@@ -1,5 +1,6 @@
 """`tune_pid`: a controller that meets its bounds on the local models and holds the nonlinear loop."""
 
+from bisect import bisect_left
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -14,17 +15,21 @@ from pwlnn.parallel import one_blas_thread
 from pwlnn.tuning.closed_loop import simulate_loop, stand_in
 from pwlnn.tuning.loop_run import LoopRun
 from pwlnn.tuning.margins import controller_response
-from pwlnn.tuning.methods import PAYS, by_rule, optimal, weighted
-from pwlnn.tuning.optimiser import Problem
+from pwlnn.tuning.methods import PAYS, by_rule, feasible, optimal, weighted
 from pwlnn.tuning.options import OPTIMAL, Options
 from pwlnn.tuning.pid import PID
+from pwlnn.tuning.problem import Problem
 from pwlnn.tuning.responses import LAGS, MAX_OVERSHOOT
-from pwlnn.tuning.task import Task, pose
+from pwlnn.tuning.task import LOOSE, Task, pose
 from pwlnn.tuning.tuning import Tuning, assess
 
 AT_REST = 0.05
 """The nonlinear loop has settled if its late errors are below this share of its largest."""
 NARROWER = ((0.0, 0.85), (0.15, 1.0), (0.2, 0.75))
+"""The parts of a default range that are tried in turn, if no controller holds all of it."""
+LOOSER = (1.4, 1.7, 2.0, 2.5, 3.0, 4.0, 6.0, 10.0)
+"""The bounds that a refusal may suggest."""
+WEIGHT_STEP = 0.04
 RETREATS = (1.0, 0.6, 0.3)
 """Shares of Ms - 1 that are tried in turn, until the nonlinear loop settles."""
 
@@ -158,7 +163,9 @@ def _tried(task: Task, pid: PID, options: Options) -> tuple[PID, LoopRun | None]
     run = simulate_loop(model, stand_in(pid, model))
     if options.setpoint_weight is not None or run.unrest >= AT_REST or run.overshoot < 100 * MAX_OVERSHOOT:
         return pid, run
-    weights = np.arange(pid.setpoint_weight - 0.04, -0.04, -0.04).clip(0).round(2).tolist()
+    weights = (
+        np.arange(pid.setpoint_weight - WEIGHT_STEP, -WEIGHT_STEP, -WEIGHT_STEP).clip(0).round(2).tolist()
+    )
     for weight, lag in [
         *((w, 1.0) for w in weights),
         *((0.0, lag) for lag in LAGS if lag > pid.setpoint_lag),
@@ -192,9 +199,15 @@ def _notes(task: Task, problem: Problem, options: Options, pid: PID, run: LoopRu
             notes.append(
                 "The loop is unstable on some models that fit the data as well. Use the default method."
             )
+    elif task.spread and problem.tightest(pid.gains_at(problem.points))[0].min() < -0.01:
+        notes.append(
+            f"No controller keeps Ms within {LOOSE * problem.nominal.bound:.3g} on all the models that fit the "
+            "data as well, so on some of them this one rings. Try the loop with care, or log larger "
+            "and longer steps."
+        )
     elif not problem.dt and not problem.nominal.processes.delays.any():
         loop = problem.response[0] * controller_response(pid.table[0], problem.s)
-        if np.abs(loop[problem.omega > problem.trusted]).max() > 0.98 * (1 - 1 / options.ms):
+        if np.abs(loop[~problem.trusted]).max() > 0.98 * (1 - 1 / options.ms):
             notes.append(
                 "This process would bear any gain, and no real one does, so the loop's bandwidth is capped. "
                 "Give its dead time, its fast lags or the controller's period."
@@ -213,7 +226,7 @@ def _refusal(task: Task, options: Options) -> TuningError:
     start = f"No {'fixed ' * options.fixed}{kind} keeps Ms and Mt within {options.ms:g}"
 
     def works(task: Task, bound: float = options.ms, derivative: bool = options.derivative) -> bool:
-        return optimal(task, task.problem(bound), derivative, scheduled) is not None
+        return feasible(task, bound, derivative, scheduled)
 
     if options.method != OPTIMAL or (task.curve and works(task)):
         fixes = {
@@ -232,14 +245,15 @@ def _refusal(task: Task, options: Options) -> TuningError:
         )
     if not options.derivative and not task.weak and works(task, derivative=True):
         return TuningError(f"{start} on this plant, but a PID does. Leave out --pi.")
-    for bound in (1.4, 1.7, 2.0, 2.5, 3.0, 4.0, 6.0, 10.0):
-        if bound > options.ms and works(task, bound):
-            return TuningError(f"{start} on this plant. One meets {bound:g}: give that as --ms.")
+    looser = [bound for bound in LOOSER if bound > options.ms]
+    if looser and works(task, looser[-1]):
+        bound = looser[bisect_left(looser, True, hi=len(looser) - 1, key=lambda bound: works(task, bound))]
+        return TuningError(f"{start} on this plant. One meets {bound:g}: give that as --ms.")
     if task.spread and works(replace(task, spread=())):
         return TuningError(
             f"{start} and stays stable on all the models that fit the data equally well. Log larger and "
             "longer steps, or give a narrower --range."
         )
     return TuningError(
-        f"{start}, or within 10, on this plant. It needs another kind of controller, or a shorter period."
+        f"{start}, or within {LOOSER[-1]:g}, on this plant. It needs another kind of controller, or a shorter period."
     )

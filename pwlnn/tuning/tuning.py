@@ -14,11 +14,14 @@ from pwlnn.tuning.closed_loop import simulate_loop, stand_in
 from pwlnn.tuning.loop_run import LoopRun
 from pwlnn.tuning.margins import Margins, margins, worst_of
 from pwlnn.tuning.methods import by_rule, optimal, weighted
-from pwlnn.tuning.optimiser import Problem
 from pwlnn.tuning.options import OPTIMAL, Options
 from pwlnn.tuning.pid import PID
+from pwlnn.tuning.problem import Problem
 from pwlnn.tuning.rules import RULES
 from pwlnn.tuning.task import Task
+
+BINDING = 0.005
+"""A bound with less room than this is taken to shape the optimum."""
 
 
 @dataclass(frozen=True)
@@ -233,8 +236,14 @@ class Tuning(Result):
         return ""
 
     @property
+    def held_back(self) -> bool:
+        """Whether the model's own error is among what limits the gains."""
+        room, case, _ = self.problem.tightest(self.pid.gains_at(self.problem.points))
+        return self.options.method == OPTIMAL and bool(self.problem.blur[case[room < BINDING]].any())
+
+    @property
     def headline(self) -> str:
-        """The margins and the closed-loop test, in two lines."""
+        """The margins, the closed-loop test and the verdict, a line each."""
         own, spread, run = self.margins, self.entry.spread, self.run
         lines = [
             f"Ms {own.ms:.2f}, Mt {own.mt:.2f}, gain margin {own.spelled_gain}, phase margin {own.phase:.0f} "
@@ -242,6 +251,10 @@ class Tuning(Result):
         ]
         if spread and spread.stable:
             lines[0] += f"; Ms {spread.ms:.2f} across the spread"
+        if self.held_back:
+            lines.append(
+                "The model's error limits the gains. A log that it follows better allows higher ones."
+            )
         if run:
             settling = (
                 f"settle within {run.settling_time:.4g} s" if run.settling_time < np.inf else "settle slowly"

@@ -18,6 +18,7 @@ from known_models import (
 
 import pwlnn
 from pwlnn import Lags, TuningError, tune_pid
+from pwlnn.narx.model import HeldOut
 from pwlnn.narx.region import Region
 from pwlnn.plants import VALVE
 from pwlnn.tuning.loops import joint_peak, tune_loops
@@ -94,6 +95,44 @@ def test_the_loop_is_stable_on_every_alternative():
     careful = tune_pid(hammerstein([0, 10], [0, 20], alternatives=[late]))
     assert peak(first_order(2, 16), plain.to_control()) == np.inf
     assert peak(first_order(2, 16), careful.to_control()) < 2.81
+
+
+def test_a_spread_that_no_controller_holds_well_gives_way_no_more_than_it_must_and_that_is_said():
+    # An unstable pole needs a quick loop, and the alternative's dead time forbids one.
+    quick, late = (equation(Lags([1], [lag]), [1.03, 0.1], -0.5, clamp=(-20, 20)) for lag in (1, 12))
+    model = replace(hammerstein([0, 10], [-20, 20], lag=1), equation=quick, alternatives=(late,))
+    pid = tune_pid(pwlnn.linearize(model, y=0.0))
+    assert 2.8 < peak(control.tf(0.1, [1, -1.03] + [0] * 11, 1.0), pid.to_control()) < 6.02
+    assert "No controller keeps Ms within 2.8" in pid.warnings[0]
+
+
+def with_error(model, rmse):
+    return replace(model, held_out=(HeldOut(rmse, 95.0, rmse, 95.0, 0, "sls", 1, 0.0),))
+
+
+def test_a_lag_that_the_models_error_cannot_tell_from_a_dead_time_is_not_counted_on():
+    poles = np.poly([0.98, 0.75])
+    model = logged(equation(Lags([1, 2], [2]), [*-poles[1:], poles.sum()]))
+    u = np.repeat(np.random.default_rng(0).uniform(0, 10, 100), 40)
+    plant = first_order(1.0, 5, 0.98)
+    both = (plant, control.tf(poles.sum(), poles, 1.0))
+    error = np.std(np.subtract(*(control.forced_response(one, U=u).outputs for one in both)))
+    assert peak(plant, tune_pid(model).to_control()) > 4
+    tuning = pwlnn.tune(with_error(model, error))
+    assert peak(plant, tuning.pid.to_control()) < 2.8 and "error limits the gains" in tuning.headline
+
+
+def test_an_error_that_is_only_the_sensors_noise_costs_no_gain():
+    model = hammerstein([0, 10], [0, 20], noise=0.05)
+    tuning = pwlnn.tune(with_error(model, 0.05))
+    assert tuning.pid.table == pytest.approx(tune_pid(model).table) and "error" not in tuning.headline
+
+
+@pytest.mark.parametrize("weak", [False, True])
+def test_a_poor_model_still_gets_a_controller_that_holds_its_error(weak):
+    pid = tune_pid(with_error(hammerstein([0, 10], [0, 20], lag=1, weak=weak), 3.0))
+    off = [first_order(2, 1) + control.tf(0.5, [1] + [0] * lag, 1.0) for lag in (1, 2, 5, 20)]
+    assert max(peak(plant, pid.to_control()) for plant in off) < 2.8 and len(pid.warnings) == weak
 
 
 def test_a_weak_log_gets_a_fixed_pi_that_holds_for_every_delay():
@@ -220,6 +259,13 @@ def test_a_named_loop_is_tuned_with_the_other_input_held():
     ):
         with pytest.raises(pwlnn.OptionError, match=cause):
             tune_pid(model, **options)
+
+
+def test_a_loop_does_not_take_its_dead_time_from_another_outputs_lags():
+    model = logged(equation(Lags([[1], [1]], [[1, 9], [1]]), [[0.9, 0, 0, 0.2, 0], [0, 0.8, 0.1, 0, 0.2]]))
+    ours, alone = tune_pid(model, loop="u1:y1", method="amigo"), tune_pid(first_order(2, 9), method="amigo")
+    assert ours.table == pytest.approx(alone.table)
+    assert ours.kp == pytest.approx((0.2 + 0.45 * -1 / np.log(0.9) / 8.5) / 2, rel=0.01)
 
 
 def test_loops_are_paired_by_relative_gain_unless_that_is_unclear():

@@ -133,3 +133,8 @@ def test_the_printed_gains_have_units_and_the_direction():
 
 def test_printed_knots_stay_apart_despite_an_offset():
     assert "101325.25" in str(scheduled(knots=(101325.0, 101325.25, 101325.5)))
+
+
+@pytest.mark.parametrize(("kd", "tf", "said"), [(5.0, 2.0, True), (5.0, 0.1, False), (0.0, 2.0, False)])
+def test_the_missing_filter_is_mentioned_only_where_the_gains_count_on_it(kd, tf, said):
+    assert ("lacks the filter" in str(PID(1.0, 0.1, kd, tf, dt=1.0))) == said
