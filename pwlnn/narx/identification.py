@@ -14,16 +14,10 @@ from pwlnn.narx.search.assembly import assemble, held_out_blocks
 from pwlnn.narx.search.choices import MOST_WEIGHTS, Choices, wide_clamp
 from pwlnn.narx.search.contest import Contest
 from pwlnn.narx.search.experiment import Experiment
+from pwlnn.narx.search.feedback import check_not_controller, check_not_inverse, has_feedback
 from pwlnn.narx.search.record import Record
 from pwlnn.narx.search.stages import EFFORTS, search, with_one_activation
-from pwlnn.narx.search.trust import (
-    check_explained,
-    check_independent,
-    check_not_controller,
-    check_not_inverse,
-    check_room,
-    has_feedback,
-)
+from pwlnn.narx.search.trust import check_explained, check_independent, check_room
 from pwlnn.network.activations import activation_named
 from pwlnn.parallel import Progress, one_blas_thread, quiet
 from pwlnn.signals.data import Data

@@ -12,7 +12,7 @@ from matplotlib import style
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_svg import FigureCanvasSVG
 from matplotlib.figure import Figure
-from matplotlib.ticker import NullLocator
+from matplotlib.ticker import AutoLocator, NullLocator
 
 import pwlnn
 from pwlnn.errors import PwlnnError
@@ -104,6 +104,8 @@ def _simplify(axes: Axes) -> None:
         low, high = axis.get_view_interval()
         if axis.get_scale() == "log" and high > 100 * low:
             axis.set_minor_locator(NullLocator())
+        if isinstance(locator := axis.get_major_locator(), AutoLocator):
+            locator.set_params(nbins=5)
     axes.spines[:].set_in_layout(False)
 
 

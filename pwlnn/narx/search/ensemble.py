@@ -15,6 +15,11 @@ from pwlnn.network.activations import Activation
 
 GAIN_ERROR, RUN_ERROR = 0.05, 0.04
 """By what share the pieces may differ from smooth neurons, in static gain and in squared free-run error."""
+RICH = 50
+"""With this many rows for each weight, a closer fit is a better one."""
+WILD, BEHIND, WORSE_TOGETHER = 3.0, 2.2, 1.5
+"""A start is dropped if it strays this many times as far as most, has this many times the error of the better ones,
+or gives an average with this many times its own error."""
 
 
 @dataclass(frozen=True)
@@ -27,7 +32,7 @@ class Ensemble:
 
 
 def is_rich(record: Record, structure: Structure) -> bool:
-    return record.rows > 50 * structure.size
+    return record.rows > RICH * structure.size
 
 
 def good_starts(contest: Contest, chosen: Candidate, linear: Fit, most: int, budget: float) -> list[Fit]:
@@ -61,9 +66,9 @@ def good_starts(contest: Contest, chosen: Candidate, linear: Fit, most: int, bud
     # So a start is judged by its error, and by how far it strays from the others under another input.
     strays = dict(zip(trained.fits, trained.strays, strict=True))
     weight = DISAGREEMENT if rich else 2 * DISAGREEMENT
-    tame = [fit for fit in trained.fits if strays[fit] <= 3 * np.median(trained.strays)]
+    tame = [fit for fit in trained.fits if strays[fit] <= WILD * np.median(trained.strays)]
     usual = np.quantile([fit.error for fit in tame], 1 / 8, method="lower")
-    close = [fit for fit in tame if fit.error <= 2.2 * usual]
+    close = [fit for fit in tame if fit.error <= BEHIND * usual]
     return sorted(close, key=lambda fit: fit.error + (weight * strays[fit]) ** 2)[: max(count // 2, 4)]
 
 
@@ -83,7 +88,7 @@ def merge(record: Record, good: list[Fit], most: int) -> Ensemble:
             np.concatenate([weights.output for weights in trial]) / len(trial),
         )
         assessed = trainer.assess(average)
-        if assessed.error <= 1.5 * fit.error:
+        if assessed.error <= WORSE_TOGETHER * fit.error:
             best, members = assessed, trial
     return Ensemble(best, good, len(members))
 

@@ -35,6 +35,10 @@ EFFORTS = {
     "thorough": Effort(4.0, 50_000, 400_000, 64, 512),
 }
 LINEAR_ROWS = 8_000
+ALL_FOLDS_ROWS = 15_000
+"""With more rows, two folds tell structures apart as well as four."""
+BUDGET, BUDGET_PER_ROW, SEARCH_SHARE = 2.5, 7e-4, 0.55
+"""The work for one output at an effort of 1, and the share that choosing its structure may take."""
 NEURONS_MUST_GAIN = 0.07
 
 
@@ -85,14 +89,14 @@ def search(contest: Contest, choices: Choices, effort: Effort) -> Found:
 def _search(
     contest: Contest, everything: Record, choices: Choices, delays: list[int], effort: Effort
 ) -> Found:
-    budget = effort.work * (2.5 + 7e-4 * everything.rows)
+    budget = effort.work * (BUDGET + BUDGET_PER_ROW * everything.rows)
     contest.record = everything.thinned(LINEAR_ROWS)
     linear = search_linear(contest, choices, delays)
 
     contest.record = everything.thinned(effort.search_rows)
-    folds = range(FOLDS) if contest.record.rows < 15_000 else (0, 2)
+    folds = range(FOLDS) if contest.record.rows < ALL_FOLDS_ROWS else (0, 2)
     (baseline,) = contest.train([(linear.structure, [linear.starts[fold] for fold in folds])], EPOCHS)
-    chosen = search_neurons(contest, choices, delays, baseline, 0.55 * budget)
+    chosen = search_neurons(contest, choices, delays, baseline, SEARCH_SHARE * budget)
     if chosen is not None and not choices.neurons:
         # Neurons can follow a few moves closely and still miss any other: small gains then do not count.
         gain, doubt = chosen.gain(baseline, everything.scarcity)
@@ -110,7 +114,7 @@ def _search(
         contest.record = everything.thinned(LINEAR_ROWS)
         alternatives = [*_credible(linear), *equally_good(contest, choices, plain)]
         return Found(everything, plain, plain, baseline, baseline, alternatives, 1)
-    ensemble = _finish(contest, choices, chosen, plain, effort, 0.45 * budget)
+    ensemble = _finish(contest, choices, chosen, plain, effort, (1 - SEARCH_SHARE) * budget)
     return Found(everything, ensemble.fit, plain, chosen, baseline, ensemble.good, ensemble.merged)
 
 
