@@ -109,6 +109,8 @@ NAMED = {
     "long form with units": rows(
         "{at};u;{u};%;Good;1\n{at};y;{y};C;Good;1", "Time;Name;Value;Unit;Quality;Valid\n"
     ),
+    "codesys trace": rows("; {ms}; {u}", "[key]; [value]\nFlags; 16\n0.Variable; u\n0.Data;\n")
+    + rows("; {ms}; {y}", "1.Variable; y\n1.Data;\n"),
     "a row for each signal": rows("{t},{u},\n{t},,{y}", "time,u,y\n"),
     "a time for each signal": rows("{t},{u},{t},{y}", "Time (s),u,Time (s),y\n"),
     "input only when it changes": "time,u,y\n"

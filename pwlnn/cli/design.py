@@ -10,6 +10,7 @@ from pwlnn.cli import models, tuning
 from pwlnn.cli.options import Dt, Inputs, Jobs, Json, Logs, Outputs, Seed, Time, TimeUnit
 from pwlnn.cli.output import say, show, warn
 from pwlnn.errors import ExportError, TuningError
+from pwlnn.results import shell_line
 
 commands = typer.Typer()
 
@@ -67,8 +68,6 @@ def design(
 
 def _typed(context: typer.Context) -> str:
     """The command line that gives the same result, without the options that are at their defaults."""
-    from pwlnn.report.findings import shell_line
-
     words = [
         "pwlnn",
         "design",

@@ -2,8 +2,6 @@
 
 import os
 import re
-import shlex
-import subprocess
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -11,7 +9,7 @@ import numpy as np
 
 from pwlnn.arrays import Vector
 from pwlnn.errors import DataError
-from pwlnn.results import Result, table
+from pwlnn.results import Result, shell_line, table
 from pwlnn.signals import quality
 from pwlnn.signals.data import HUGE, check_period, finite
 from pwlnn.signals.log import Names, listed, to_data
@@ -294,5 +292,5 @@ def _design_command(
             # Shells differ on how to quote anything else, and a number needs no quotes in any.
             plain = name == column.name and re.fullmatch(r"[^\W\d][\w .\[\]-]*", name)
             parts += [flag, name if plain else str(column.number)]
-    parts += [part for flag, value in options.items() if value is not None for part in (flag, str(value))]
-    return (subprocess.list2cmdline if os.name == "nt" else shlex.join)([*parts, "-o", "out"])
+    parts += [part for flag, value in options.items() if value is not None for part in (flag, value)]
+    return shell_line([*parts, "-o", "out"])

@@ -167,7 +167,7 @@ def unroll(name: str, raw: Vector, cycles: tuple[float, ...]) -> Clock:
 
 def _is_steady(raw: Vector) -> bool:
     """Whether the times only rise, with no leap that could be a stray. A few may be missing."""
-    if not -HUGE < np.fmin.reduce(raw) < np.fmax.reduce(raw) < HUGE:
+    if len(raw) < 2 or not -HUGE < np.fmin.reduce(raw) < np.fmax.reduce(raw) < HUGE:
         return False
     steps = np.diff(finite(raw))
     return bool(steps.max() < 100 * steps.min())

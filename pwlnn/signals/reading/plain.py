@@ -67,7 +67,8 @@ def _blocks(file: BinaryIO, size: int) -> Iterator[bytes]:
     yield file.read(ENDS) + file.readline()
     while (left := size - ENDS - file.tell()) > 0:
         yield file.read(min(left, BLOCK)) + file.readline()
-    yield file.read(max(size - file.tell(), 0))
+    if file.tell() < size:
+        yield file.read(size - file.tell())
 
 
 def _convert(block: bytes, schema: Any, layout: Layout) -> Any:

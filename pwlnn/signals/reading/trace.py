@@ -11,7 +11,7 @@ from pwlnn.signals.reading.sheet import Column, Sheet, check_size
 
 VARIABLE = re.compile(r"\n\d+\.Variable;([^;\n]*)")
 _SAMPLE = re.compile(r"\n;([^;\n]*);([^;\n]*)")
-_FLAGS = re.compile(r"\nFlags; *([0-9]{1,10})\b")
+_FLAGS = re.compile(r"(?m)^Flags; *([0-9]{1,10})\b")
 _TIME_TITLES = {0x10: "Time (ms)", 0x20: "Time (us)"}  # The runtime's TRACE_PACKET_FLAGS_TIMESTAMP bits.
 
 
