@@ -222,7 +222,7 @@ def simulate(
     plot: PlotFile = None,
     as_json: Json = False,
 ) -> None:
-    """Run a controller in closed loop on the model: set-point steps, load steps and noise."""  # fmt: skip
+    """Run a controller in closed loop on the model: set-point steps, load steps and noise."""
     import pwlnn
     from pwlnn.files import write_file
     from pwlnn.plants import plant_named

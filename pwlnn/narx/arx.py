@@ -89,6 +89,14 @@ def time_constants(poles: NDArray, dt: float) -> Matrix:
         return np.where(np.abs(size - 1) < INTEGRATOR, np.inf, -dt / np.log(size))
 
 
+def slowest(lags: Lags, coefficients: Matrix, output: int, dt: float) -> Vector:
+    """The longest time constant that one output shows, in seconds, for each of `coefficients`."""
+    signals, rows = lags.terms[:, 0], coefficients[..., output : output + 1, :]
+    if not rows[..., (signals != output) & (signals < len(lags.y))].any():
+        lags, coefficients = Lags(lags.y[output], []), rows[..., signals == output]
+    return time_constants(np.abs(np.linalg.eigvals(transition(lags, coefficients)[0])).max(axis=-1), dt)
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Arx:
     """Changes of the outputs as `coefficients` (outputs x terms) times changes of the regressors.
@@ -128,14 +136,6 @@ class Arx:
             taps, lags = self.taps(index)
             delays[:, index] = np.maximum(lags[np.argmax(taps != 0, axis=1)] - 1, 0) * self.dt
         return single(delays)
-
-    def slowest(self, output: int) -> float:
-        """The longest time constant that one output shows, in seconds."""
-        signals, row = self.lags.terms[:, 0], self.coefficients[output]
-        if row[(signals != output) & (signals < len(self.lags.y))].any():
-            return float(self.time_constants[0])
-        own = Arx(Lags(self.lags.y[output], []), row[None, signals == output], self.dt)
-        return float(own.time_constants[0])
 
     def taps(self, index: int) -> tuple[Matrix, Indices]:
         """The coefficients (outputs x taps) and the lags of one input."""

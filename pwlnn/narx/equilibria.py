@@ -25,6 +25,7 @@ REACH = (0.1, 0.5)
 """How far beyond the data the outputs and the inputs are followed."""
 NEAR = 0.1
 STARTS = 16
+"""Samples of the data from which Newton's method looks for curves."""
 MAX_STEPS = 5000
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from numbers import Integral
 from typing import Any
 
@@ -52,7 +53,7 @@ class Lags:
         """The longest lag of any output."""
         return max((lag for lags in self.y for lag in lags), default=0)
 
-    @property
+    @cached_property
     def terms(self) -> Indices:
         """(signal, lag) for each element of phi. Signals count through the outputs, then the inputs."""
         pairs = [(signal, lag) for signal, lags in enumerate(self.y + self.u) for lag in lags]

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import groupby
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -10,8 +11,9 @@ from numpy.typing import ArrayLike, NDArray
 
 from pwlnn.arrays import Matrix, Vector
 from pwlnn.errors import DataError, OptionError
-from pwlnn.narx.arx import Arx, neuron_states, resting, single, tangents
+from pwlnn.narx.arx import Arx, neuron_states, resting, single, static_gains, tangents
 from pwlnn.narx.equilibria import in_data, share_near, trace_equilibria, usual_levels
+from pwlnn.narx.lags import Lags
 from pwlnn.narx.levels import data_box, sampled_levels, spelled
 from pwlnn.narx.loop import index_of
 from pwlnn.narx.model import Model
@@ -109,9 +111,15 @@ class LocalModel(Arx, Result):
         return self.neighbours + self.alternatives
 
     @cached_property
+    def stacked(self) -> list[tuple[Lags, Matrix]]:
+        """The coefficients of this model and then its `spread`, stacked while the lags stay the same."""
+        groups = groupby((self, *self.spread), key=lambda one: one.lags)
+        return [(lags, np.array([one.coefficients for one in group])) for lags, group in groups]
+
+    @cached_property
     def gain_range(self) -> tuple[Any, Any]:
         """The least and the greatest static gain of this model and its `spread`."""
-        gains = np.array([one.gain for one in (self, *self.spread)])
+        gains = np.concatenate([static_gains(*stack) for stack in self.stacked])
         return single(gains.min(axis=0)), single(gains.max(axis=0))
 
     @cached_property
@@ -227,16 +235,19 @@ def linearize(
     rivals = "; ".join(
         describe_levels(model, dict(enumerate(one))) for one in found[1:4] if in_data(model, one)
     )
-    return at_rest(model, found[0], (f"The model also rests at {rivals}.",) if rivals else ())
+    return at_rest(model, found[:1], (f"The model also rests at {rivals}.",) if rivals else ())[0]
 
 
-def at_rest(model: Model, levels: Vector, notes: tuple[str, ...] = ()) -> LocalModel:
-    """The local model at the equilibrium `levels`."""
-    phi = resting(model.lags, levels)
-    others = (Arx(lags, each[0], model.dt) for lags, each in alternative_tangents(model, levels[None]))
-    return LocalModel(
-        model.lags, tangents(model.equation, phi), model.dt, model, phi, levels, True, tuple(others), notes
-    )
+def at_rest(model: Model, levels: Matrix, notes: tuple[str, ...] = ()) -> tuple[LocalModel, ...]:
+    """The local model at each row of `levels`, which are equilibria."""
+    phi, others = resting(model.lags, levels), alternative_tangents(model, levels)
+    found = []
+    for row, own in enumerate(tangents(model.equation, phi)):
+        alternatives = tuple(Arx(lags, each[row], model.dt) for lags, each in others)
+        found.append(
+            LocalModel(model.lags, own, model.dt, model, phi[row], levels[row], True, alternatives, notes)
+        )
+    return tuple(found)
 
 
 def _at_sample(model: Model, data: Data, row: int) -> LocalModel:

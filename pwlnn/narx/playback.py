@@ -12,6 +12,10 @@ from pwlnn.network.lm import levenberg_marquardt
 from pwlnn.signals.data import Data
 from pwlnn.signals.resampling import SAME_PERIOD, resample_piece
 
+LONGEST_WINDOW = 400
+"""The most rows that are smoothed into a starting state."""
+WITHIN_NOISE = 2.0
+"""A model follows rows to within the noise if its rms error is at most this many standard deviations."""
 AT_REST = (
     "The first {given} output rows are fewer than the model's longest lag, {needed}, so the plant is taken to "
     "be at rest before them."
@@ -78,14 +82,14 @@ def _smoothed(equation: Equation, u: Matrix, head: Matrix, noise: Vector) -> Mat
     """
     memory = equation.lags.memory
     earliest = equation.lags.longest - memory if len(head) >= equation.lags.longest else 0
-    window = min(len(head) - earliest, 400)
+    window = min(len(head) - earliest, LONGEST_WINDOW)
     scale = np.maximum(noise, 1e-9 * (equation.high - equation.low))
     while memory and window > memory:
         start = len(head) - window
         recent = slice(max(start + memory - equation.lags.longest, 0), len(head))
         problem = _StartingState(equation, u[recent], head[recent], start - recent.start, memory, scale)
         solution = levenberg_marquardt(problem, np.zeros(memory * len(scale)), epochs=8, tolerance=1e-3)
-        if solution.cost <= 4 * (window - memory) * len(scale):
+        if solution.cost <= WITHIN_NOISE**2 * (window - memory) * len(scale):
             return np.vstack([head[: recent.start], problem.run(solution.weights)])
         window = min(window - 1, (window + memory) // 2)
     return head

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from pwlnn.arrays import Mask, Matrix, Vector
-from pwlnn.narx.arx import INTEGRATOR, resting, tangents, transition
+from pwlnn.narx.arx import INTEGRATOR, resting, slowest, tangents, transition
 from pwlnn.narx.equilibria import Equilibria, share_near, trace_equilibria
 from pwlnn.narx.levels import data_box, spelled
 from pwlnn.narx.local import LocalModel, at_rest, describe_levels
@@ -18,6 +18,7 @@ from pwlnn.results import Result, table
 
 LISTED_POINTS = 9
 PHANTOM = 0.1
+"""An equilibrium with less than this share of a rival's data is taken to be the network's invention."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -101,7 +102,7 @@ class StaticCurve(Result):
         places = np.interp((np.arange(count) + 0.5) / count * along[-1], along, np.arange(len(along)))
         index = places.astype(int)
         levels = first[index] + (places - index)[:, None] * (last - first)[index]
-        return tuple(at_rest(self.loop.model, one) for one in levels)
+        return at_rest(self.loop.model, levels)
 
     @cached_property
     def points(self) -> tuple[LocalModel, ...]:
@@ -112,11 +113,11 @@ class StaticCurve(Result):
         """The numbers of `local` that belong to this loop."""
         loop, shape = self.loop, (len(local.lags.y), len(local.lags.u))
         gains = [np.reshape(g, shape)[loop.output, loop.input] for g in (local.gain, *local.gain_range)]
-        # In the spread, a mode that grows counts as infinitely slow.
-        taus = [tau if (tau := one.slowest(loop.output)) >= 0 else np.inf for one in (local, *local.spread)]
+        taus = np.concatenate([slowest(*stack, loop.output, local.dt) for stack in local.stacked])
+        spread = np.where(taus >= 0, taus, np.inf)  # In the spread, a mode that grows is infinitely slow.
         numbers = [
-            local.levels[loop.output], local.levels[loop.drive], *gains, local.slowest(loop.output),
-            min(taus), max(taus), np.reshape(local.delay, shape)[loop.output, loop.input],
+            local.levels[loop.output], local.levels[loop.drive], *gains, taus[0], spread.min(), spread.max(),
+            np.reshape(local.delay, shape)[loop.output, loop.input],
         ]  # fmt: skip
         names = ("y", "u", "gain", "least_gain", "most_gain", "tau", "least_tau", "most_tau", "delay")
         return dict(zip(names, map(float, numbers), strict=True))

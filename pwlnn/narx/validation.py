@@ -24,8 +24,8 @@ from pwlnn.signals.data import Data
 
 PREDICTED_STEPS = 1_000_000
 """The one-step and k-step scores start from every row, or from rows spread evenly to stay under this."""
-WORSE = 3.0
-"""An error this many times the held-out one, with a poor fit, is reported."""
+WORSE, GOOD_FIT = 3.0, 80.0
+"""An error this many times the held-out one is reported, unless the fit is still above this, in %."""
 
 
 @dataclass(frozen=True)
@@ -145,6 +145,7 @@ def validate(
     if init is None:
         needed = max(rows_needed(model.equation, model.dt, log) for log in logs)
         shortest = min(map(len, logs))
+        # 50 rows or twice the lags, but at most a tenth of a log; for the lags themselves, up to half of it.
         init = max(min(max(50, 2 * needed), shortest // 10), min(needed, shortest // 2), 1)
     if init % 1 or horizon % 1 or init < 1 or not 1 <= horizon <= 10_000:
         raise OptionError(
@@ -192,7 +193,7 @@ def validate(
         warnings.append(outside_warning(outside))
     for output, held in zip(model.outputs, model.held_out, strict=False):
         score = free_run[output.name].model
-        if score.rmse > WORSE * held.rmse and not score.fit > 80:
+        if score.rmse > WORSE * held.rmse and not score.fit > GOOD_FIT:
             warnings.append(
                 f"The error in {output.name} is {score.rmse / held.rmse:.0f} times that on the model's own held-out "
                 "data. The plant, its surroundings or a unit may differ. Identify it again from both logs."

@@ -14,7 +14,7 @@ from pwlnn.narx.local import LocalModel
 from pwlnn.narx.loop import Loop, choose_loop
 from pwlnn.narx.model import Model
 from pwlnn.plants import Plant
-from pwlnn.tuning.loop_run import LoopRun
+from pwlnn.tuning.loop_run import UNSETTLED, LoopRun
 from pwlnn.tuning.pid import PID
 from pwlnn.tuning.process import from_arx, from_system
 from pwlnn.tuning.responses import run_linear
@@ -22,7 +22,13 @@ from pwlnn.tuning.stepping import run_model, run_plant
 
 STAIRS = np.array([0.0, 0.25, 0.5, 0.75, 1.0, 0.875, 0.625, 0.375, 0.125])
 """The levels of the standard test, as shares of the range of set points."""
-LONGEST_TEST = 400_000
+SHORTEST_DWELL, LONGEST_TEST = 40, 400_000
+"""In samples. Between these, each level is held for half as long again until the loop's `unrest` is `CALM`."""
+CALM = 0.01
+LARGEST_LOAD = 0.05
+"""Of the standard test, as a share of the input's range in the data."""
+MOSTLY_INSIDE = 0.9
+"""A run with less than this share inside the model's data gets a warning."""
 MAX_SAMPLES = 20_000_000
 
 
@@ -94,7 +100,8 @@ class _Rig:
     """A controller joined to whatever it controls."""
 
     def __init__(self, plant: Any, pid: PID) -> None:
-        self.pid, self.law, self.notes = pid, pid.law, ()  # type: PID, Any, tuple[str, ...]
+        self.pid, self.law = pid, pid.law
+        self.notes: tuple[str, ...] = ()
         self.plant, self.range, self.rest = plant, pid.setpoints, (0.0, 0.0)
         self.input, self.output = pid.input, pid.output
         if isinstance(plant, Plant):
@@ -143,7 +150,7 @@ class _Rig:
             clamped, outside = _beyond_data(plant.model, all_u, all_y)
             if clamped:
                 notes += ("The loop ran to the edge of the model, so this run says nothing about the plant.",)
-            elif outside > 0.1:
+            elif outside > 1 - MOSTLY_INSIDE:
                 notes += (f"For {outside:.0%} of the run, the loop is outside the model's data.",)
         else:
             y, u = self._run_linear(y0, signals, quantum)
@@ -173,17 +180,18 @@ class _Rig:
         if seconds:
             samples = _samples(seconds * len(targets), self.pid.dt) // len(targets) or 1
             return np.repeat(targets, samples), np.repeat(loads, samples)
-        dwell, longest = 40, LONGEST_TEST // len(targets)
+        dwell, longest = SHORTEST_DWELL, LONGEST_TEST // len(targets)
         if isinstance(self.plant, Loop):
             ratio = max(self.pid.dt / self.plant.model.dt, 0.05)
             dwell, longest = max(dwell, round(dwell / ratio)), int(longest / ratio)
         best = (math.inf, dwell)
-        while dwell <= max(longest, 40):
+        while dwell <= max(longest, SHORTEST_DWELL):
             signals = np.repeat([targets, loads, 0 * loads], dwell, axis=1)
             unrest = self.run(y0, signals).unrest
             if unrest < 0.9 * best[0]:
                 best = (unrest, dwell)
-            if unrest < 0.01 or (dwell > 30 * best[1] and unrest < 0.5):
+            # Where far more time has not helped, what is left is a limit cycle or an offset.
+            if unrest < CALM or (dwell > 30 * best[1] and unrest < UNSETTLED):
                 break
             dwell = round(1.5 * dwell)
         return np.repeat(targets, best[1]), np.repeat(loads, best[1])
@@ -220,8 +228,8 @@ class _Rig:
         ends = np.clip(np.clip(level, low, high) + np.array([-0.5, 0.0, 0.5]) * stair, low, high)
         below, here, above = (self.levels(y)[loop.drive] for y in ends)
         span = loop.actuator.high - loop.actuator.low
-        size = min(abs(above - below) * stair / 2 / (ends[2] - ends[0]), 0.05 * span)
-        size = 0.05 * span if size < 1e-6 * span else size
+        size = min(abs(above - below) * stair / 2 / (ends[2] - ends[0]), LARGEST_LOAD * span)
+        size = LARGEST_LOAD * span if size < 1e-6 * span else size  # An integrator rests at one input.
         floor, ceiling = max(self.law.low, loop.actuator.low), min(self.law.high, loop.actuator.high)
         return math.copysign(size, here - (floor + ceiling) / 2)
 

@@ -16,6 +16,8 @@ from pwlnn.tuning.pid import PID
 
 SETTLED = 0.02
 """A step has settled once the error stays within this share of it."""
+UNSETTLED = 0.5
+"""A loop whose `unrest` is above this is not even on its way to rest."""
 SHORTEST_STEP = 10
 """A set point that lasts fewer samples is part of a ramp."""
 
@@ -69,15 +71,9 @@ class LoopRun(Result):
                 error = (self.y[start:end] - after) / (after - before)
                 last = np.flatnonzero(np.append(True, ~(np.abs(error) <= SETTLED)))[-1]
                 settling = float(last * self.pid.dt) if last < len(error) else np.inf
-                numbers = (start * self.pid.dt, before, after, 100 * max(error.max(), 0.0), settling)
+                step = {"time": float(start * self.pid.dt), "from": before, "to": after}
                 found.append(
-                    dict(
-                        zip(
-                            ("time", "from", "to", "overshoot", "settling_time"),
-                            map(float, numbers),
-                            strict=True,
-                        )
-                    )
+                    step | {"overshoot": 100 * float(error.max(initial=0)), "settling_time": settling}
                 )
         return found
 
@@ -111,7 +107,7 @@ class LoopRun(Result):
                     *tuned
                 ),
             )
-        if self.unrest > 0.5:
+        if self.unrest > UNSETTLED:
             found += (
                 "The loop does not settle: it is unstable, out of the actuator's reach, or given too "
                 "little time.",

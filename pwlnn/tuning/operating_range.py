@@ -27,6 +27,8 @@ STRETCH = 1 / 3
 """Set points that the user names may rest this share of the region's width beyond it, with a warning."""
 NARROW = 0.25
 """So may the default set points, if they would otherwise span less than this share of the data."""
+LEAST_CERTAIN = 0.25
+"""The gain's sign must be certain over at least this share of the set points that the data has."""
 SLIVER = 0.01
 """A linear region that is narrower than this share of the set points is too small to matter to a loop."""
 STRAY = 0.02
@@ -160,7 +162,8 @@ def _one_sign(curve: StaticCurve, signs: Vector, wanted: Mask) -> float:
     if min(lengths[rising].sum(), lengths[falling].sum()) > STRAY * lengths[wanted].sum():
         ups, downs = curve.u[rising], curve.u[falling]
         fix = "Give --limits that keep the input on one side."
-        if min(ups.max(), downs.max()) - max(ups.min(), downs.min()) > 0.25 * np.ptp(curve.u[wanted]):
+        overlap = min(ups.max(), downs.max()) - max(ups.min(), downs.min())
+        if overlap > np.ptp(curve.u[wanted]) / 4:  # No limits would separate the two.
             fix = "Backlash or hysteresis can look like this. If so, --neurons 0 gives an average model."
         raise TuningError(
             f"The gain changes sign: {loop.sensor.name} rises with {loop.actuator.name} for "
@@ -190,7 +193,7 @@ def _widest(operating: OperatingRange, limits: tuple[float, float]) -> tuple[flo
             f"{_span(limits)}. Give wider --limits, or log the plant while it dwells at inputs within them."
         )
     best = max(runs(roomy & operating.certain(y)), key=lambda run: run.stop - run.start, default=slice(0, 0))
-    if best.stop - best.start < 0.25 * roomy.sum() + 1:
+    if best.stop - best.start < LEAST_CERTAIN * roomy.sum() + 1:
         raise _uncertain(curve, "over most of the data")
     low, high = y[best][[0, -1]]
     # Round numbers, inward.

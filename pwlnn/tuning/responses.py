@@ -13,11 +13,13 @@ from pwlnn.tuning.process import Processes, Response
 
 HORIZON = 25.0
 """A run lasts this many radians at the crossover frequency."""
+TURN = (0.04, 0.1)
+"""Radians a step at the quickest frequency that matters: for one process, and for a mean over several."""
 MAX_STEPS = 4000
 MAX_OVERSHOOT = 0.10
 LAGS = (1.1, 1.2, 1.35, 1.5, 1.75, 2.0, 2.5, 3.0, 4.0, 6.0, 10.0, 20.0, 50.0, 200.0, 1000.0)
+"""The set-point lags that are tried in turn, where a weight of 0 still overshoots."""
 DIVERGED = 1e100
-STATES = len(STATE)
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,9 +39,7 @@ class Runs:
         size = np.abs(response * controller_response(gains, derivative_operator(omega, processes.dt)))
         durations = HORIZON / omega[np.argmax(size < 1, axis=1)] + 4 * processes.delays[-1]
         quickest = omega[np.any(size > 0.5, axis=0)].max(initial=omega[0])
-        turn = (
-            0.04 if len(processes) == 1 else 0.1
-        )  # Radians a step. A mean over many points needs less care.
+        turn = TURN[len(processes) > 1]
         step, dt = max(turn / quickest, durations.max() / MAX_STEPS), processes.dt
         if step > 2 * dt:
             # The longer hold brings a lag of its own, which the dead time gives back.
@@ -89,20 +89,8 @@ def run_linear(
     """
     y, u = np.zeros((2, len(gains), signals.shape[1]))
     a, b, c = (np.ascontiguousarray(part) for part in (processes.a, processes.b, processes.c))
-    _run(
-        a,
-        b,
-        c,
-        processes.lags,
-        law,
-        gains,
-        steps,
-        signals,
-        float(quantum),
-        y,
-        u,
-        np.empty((3, len(c) + STATES)),
-    )
+    scratch = np.empty((3, len(c) + len(STATE)))
+    _run(a, b, c, processes.lags, law, gains, steps, signals, float(quantum), y, u, scratch)
     return y, u
 
 

@@ -32,22 +32,10 @@ def run_model(
     all_y, all_u = np.tile(levels[:outputs], (rows, 1)), np.tile(levels[outputs:], (rows, 1))
     y, u = np.empty((2, samples))
     state = pid.start_state(levels[loop.drive], levels[loop.output])
-    scratch = equation.scratch()
     _model(
-        equation,
-        loop.input,
-        loop.output,
-        ratio,
-        pid.law,
-        state,
-        signals,
-        quantum,
-        all_u,
-        all_y,
-        scratch,
-        y,
-        u,
-    )
+        equation, loop.input, loop.output, ratio, pid.law, state, signals, quantum, all_u, all_y,
+        equation.scratch(), y, u,
+    )  # fmt: skip
     return y, u, all_u[:-2], all_y[:-2]
 
 
