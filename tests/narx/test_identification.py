@@ -219,7 +219,7 @@ def test_an_unrelated_output_is_refused(output):
         (np.ones(200), np.arange(200.0), {}, "input u never moves"),
         (steps(200, 0), np.full(200, 3.0), {}, "output y never moves"),
         (steps(20, 0), steps(20, 1), {}, "20 usable rows"),
-        (steps(200, 0), np.full(200, np.nan), {}, "0 usable rows"),
+        (steps(200, 0), np.full(200, np.nan), {}, "output y has no numbers"),
         (steps(200, 0), steps(200, 1), {"delay": 195}, "rows for these lags"),
         (steps(200, 0), steps(200, 1), {"effort": "huge"}, "no effort"),
         (steps(200, 0), steps(200, 1), {"neurons": -1}, "neurons is -1"),

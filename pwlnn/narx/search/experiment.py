@@ -167,6 +167,11 @@ def _pieces(logs: list[Data]) -> list[Piece]:
                     pieces.append(Piece(number, log.t[span], log.u[span], log.y[span]))
     usable = int(np.min(sum(np.isfinite(piece.y).sum(axis=0) for piece in pieces)))
     if usable < LEAST_ROWS:
+        for index, signal in enumerate(logs[0].outputs):
+            if all(np.isnan(log.y[:, index]).all() for log in logs):
+                raise DataError(
+                    f"The output {signal.name} has no numbers in {_source(logs)}. Choose another column."
+                )
         raise DataError(
             f"There are {usable} usable rows at a period of {logs[0].dt:g} s in {_source(logs)}, and a model needs "
             f"at least {LEAST_ROWS}, with {LEAST_PIECE} or more between gaps. Log for longer, or more often."

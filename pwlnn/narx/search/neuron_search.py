@@ -14,7 +14,7 @@ from pwlnn.narx.search.structure import Sees, Structure
 
 FEW_ROWS = 2000
 PROMISING = 5
-"""Moves that go on to the second half of the folds."""
+"""Moves that go on from scouting to all the starts."""
 
 
 def search_neurons(
@@ -73,7 +73,7 @@ def _seeds(choices: Choices, linear: Structure, feedback: bool) -> list[Structur
 
 
 def _step(contest: Contest, choices: Choices, best: Candidate, limit: float) -> tuple[Candidate, bool]:
-    """Try every move on half the folds, the promising ones on the rest, and then the winners together."""
+    """Scout every move from one start on half the folds, train the promising ones fully, and combine the winners."""
     moves: dict[Structure, Move] = {}
     for move in choices.moves(len(best.structure.u_lags)):
         shape = move(best.structure)
@@ -83,7 +83,7 @@ def _step(contest: Contest, choices: Choices, best: Candidate, limit: float) -> 
             and (not best.is_white or best.structure.tamed_by(shape))
         ):
             moves.setdefault(shape, move)
-    first, rest = [], []
+    first, rest = list[Start](), list[Start]()
     for fit, start in sorted(zip(best.fits, best.starts, strict=True), key=lambda pair: pair[0].error):
         scouts = fit.fold < FOLDS // 2 and all(fit.fold != other.fold for other in first)
         (first if scouts else rest).append(start)

@@ -98,7 +98,7 @@ def settle(problem: FreeRunProblem, weights: Vector, steps: int) -> float:
     if not (problem.states.size and best < np.inf):
         return best
     for _step in range(steps):
-        _linearise(problem, weights, np.int64(0))
+        _linearise(problem, weights, 0 * steps)  # A literal 0 would compile it all again.
         problem.tally[_PASSES] += 2
         cost = _run(problem, weights, best)
         for _retry in range(2):

@@ -74,6 +74,7 @@ class Structure:
         return self.neurons * (seen + 2) + terms + 1 - self.integrating
 
     def tamed_by(self, other: "Structure") -> bool:
+        """Whether `other` is smaller, decays more or is smoother."""
         return other.size < self.size or other.decay > self.decay or other.kinked < self.kinked
 
 
