@@ -11,6 +11,7 @@ from pwlnn.errors import OptionError, TuningError
 from pwlnn.narx.arx import INTEGRATOR, resting, tangents
 from pwlnn.narx.equilibria import in_data
 from pwlnn.narx.lags import Lags
+from pwlnn.narx.levels import sampled_levels
 from pwlnn.narx.local import LocalModel
 from pwlnn.narx.loop import Loop, choose_loop
 from pwlnn.narx.model import Model
@@ -41,6 +42,9 @@ WEAK_GAIN, WEAK_DELAY = 1.25, 0.05
 """A weak log may hide this much more gain, and this share of the time constant as dead time."""
 HIDDEN = 4.0
 """A log excites high frequencies least, so this many times the average error may hide there."""
+FAST_ERROR = 0.025
+"""The error counts up to this share of the output's standard deviation. More comes from slow disturbances
+and from the static curve, which do not threaten a loop."""
 PERIOD_RATIO = 1000
 """The most by which the controller's period may differ from the model's."""
 
@@ -208,6 +212,7 @@ def _hidden_response(loop: Loop) -> float:
     if not model.held_out:
         return 0.0
     error = math.sqrt(max(model.held_out[loop.output].rmse ** 2 - loop.sensor.noise**2, 0.0))
+    error = min(error, FAST_ERROR * float(sampled_levels(model)[:, loop.output].std()))
     return HIDDEN * error / float(model.region.samples[:, model.lags.terms[:, 0] == loop.drive].std())
 
 

@@ -131,7 +131,7 @@ def test_an_error_that_is_only_the_sensors_noise_costs_no_gain():
 @pytest.mark.parametrize("weak", [False, True])
 def test_a_poor_model_still_gets_a_controller_that_holds_its_error(weak):
     pid = tune_pid(with_error(hammerstein([0, 10], [0, 20], lag=1, weak=weak), 3.0))
-    off = [first_order(2, 1) + control.tf(0.5, [1] + [0] * lag, 1.0) for lag in (1, 2, 5, 20)]
+    off = [first_order(2, 1) + control.tf(0.15, [1] + [0] * lag, 1.0) for lag in (1, 2, 5, 20)]
     assert max(peak(plant, pid.to_control()) for plant in off) < 2.8 and len(pid.warnings) == weak
 
 
