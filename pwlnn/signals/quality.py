@@ -13,6 +13,8 @@ from pwlnn.signals.data import finite
 
 _MAD_TO_SIGMA = 1.4826
 _SPIKE = 8  # A spike leaps this many times the noise, or the signal's usual moves.
+LEAST_STEP = 0.021
+"""A share of an input's range. Finer steps are a ramp that was rounded."""
 _SINUSOID = 0.975  # The share of its variance from which an input counts as one sinusoid.
 
 
@@ -95,7 +97,7 @@ def excitation(u: Vector) -> Excitation:
         return Excitation(True, "has a single step" if moves else "never moves", levels, moves)
     active = u[changes[0] : changes[-1] + 2]  # A rest before or after the test says nothing about it.
     active = (active - active.min()) / np.ptp(active)
-    stepped = moves < len(u) / 5 and np.abs(np.diff(active)).max() > 0.04
+    stepped = moves < len(u) / 5 and np.abs(np.diff(active)).max() > LEAST_STEP
     if levels > 3 and len(active) >= 16:
         share, cycles = _best_sinusoid(active)
         if share > _SINUSOID and cycles >= 1.5 and not (stepped and moves < 20):

@@ -1,6 +1,6 @@
 """Training candidate structures side by side, and judging them on held-out free runs."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -144,9 +144,14 @@ class Candidate:
     def lead(self, other: "Candidate", favour_tame: bool = True) -> float:
         """By how much this is the better choice. It is negative where `other` should be kept."""
         ours, theirs = self.structure, other.structure
-        beyond_second_order = max(ours.size, theirs.size) > 3 + 2 * len(ours.u_lags)
+        # However few the moves, they show the delays and the first two poles.
+        basic = (
+            ours.second_order
+            and theirs.second_order
+            and replace(ours, y_lags=theirs.y_lags, u_lags=theirs.u_lags) == theirs
+        )
         slower = self.slow_modes - other.slow_modes
-        floor = max(self.record.scarcity / 1.5 * beyond_second_order, DRIFT * (abs(slower) > 0.5))
+        floor = max(self.record.scarcity / 1.5 * (not basic), DRIFT * (abs(slower) > 0.5))
         gain, doubt = self.gain(other, floor)
         # With many rows for each weight, a larger model can do little harm.
         caution = float(np.clip(40 * max(ours.size, theirs.size) / self.record.rows, 0.25, 1.0))
@@ -183,6 +188,10 @@ class Contest:
     work: float = 0.0
     tried: set[Structure] = field(default_factory=set)
     _trainings: int = 0
+
+    def on(self, record: Record) -> "Contest":
+        """A side contest on other data, whose work and structures do not count."""
+        return replace(self, record=record, tried=set())
 
     def train(self, entries: list[tuple[Structure, list[Start]]], epochs: int) -> list[Candidate]:
         """Train each structure from each of its starts. Each training has a seed of its own."""

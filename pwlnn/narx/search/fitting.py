@@ -265,3 +265,8 @@ def error_variance(residuals: Vector) -> float:
                 squares += together * together
             most = max(most, squares / (batches * width))
     return most
+
+
+def independent_errors(residuals: Vector) -> float:
+    """How many independent errors the residuals are worth."""
+    return float(residuals @ residuals) / max(error_variance(residuals), 1e-300)

@@ -7,8 +7,9 @@ import numpy as np
 from pwlnn.arrays import Vector
 from pwlnn.narx.search.choices import Choices
 from pwlnn.narx.search.contest import DRIFT, PRICE_OF_SLOW_MODE, Candidate, Contest, Start
-from pwlnn.narx.search.fitting import ALL, Fit, error_variance
+from pwlnn.narx.search.fitting import ALL, Fit, independent_errors
 from pwlnn.narx.search.record import FEW_MOVES, FOLDS, STRETCH, Record
+from pwlnn.narx.search.steps import Steps, is_stepped
 
 ORDERS = ((1, 1), (1, 2), (2, 1), (2, 2), (2, 3), (3, 3), (4, 4), (6, 6))
 EPOCHS = 20
@@ -38,30 +39,67 @@ def find_delays(contest: Contest, choices: Choices) -> tuple[list[int], Fit]:
                 delay, other_error = _scan_delay(contest, choices, delays, index)
                 contest.record = record
                 delays[index] = delay if other_error < 0.8 * error else delays[index]
-        if contest.record.run_length < whole.run_length / 2:
-            _look_for_long_delays(replace(contest, record=whole), choices, delays)
+        if (
+            contest.record.run_length < whole.run_length / 2
+        ):  # Short runs can miss a delay that outlasts them.
+            long = contest.on(whole)
+            if (error := second_order(long, choices, delays).error ** 0.5) > 0.15:
+                _rescan(long, choices, delays, error, 0.4)
+        _scan_by_steps(contest.on(whole), choices, delays)
     fit, contest.record = second_order(contest, choices, delays), whole
     return delays, fit
 
 
-def _look_for_long_delays(contest: Contest, choices: Choices, delays: list[int]) -> None:
-    """Short runs can miss a delay that is longer than they are. Change `delays` where long runs leave no doubt."""
-    least = second_order(contest, choices, delays).error ** 0.5
+def _rescan(contest: Contest, choices: Choices, delays: list[int], least: float, share: float) -> None:
+    """Change `delays` to any that leave under this `share` of the error `least`."""
     for index in range(len(delays)):
-        if least > 0.15:
-            delay, error = _scan_delay(contest, choices, delays, index)
-            if error < 0.4 * least:
-                delays[index], least = delay, error
+        delay, error = _scan_delay(contest, choices, delays, index, price_of_rows=0.0)
+        if error < share * least:
+            delays[index], least = delay, error
+
+
+def _scan_by_steps(contest: Contest, choices: Choices, delays: list[int]) -> None:
+    """Change `delays` to those that a few steps show, each with its own gain.
+
+    What is still unexplained may hide a dead time. Just after a step, little else has had time to matter.
+    """
+    # With two lags of an input, an inverse response can stand in for a dead time, and may later be dropped.
+    whole, one_lag = contest.record, replace(choices, nb=choices.nb or (1,) * len(delays))
+    if not is_stepped(whole):
+        return
+    for _ in range(3):
+        before, steps = list(delays), Steps.of(contest, second_order(contest, choices, delays))
+        if steps is not None:
+            scaled = contest.on(steps.record)
+            least = second_order(scaled, one_lag, delays).error ** 0.5
+            for index in range(len(delays)):
+                delay, error = _scan_delay(scaled, one_lag, delays, index, price_of_rows=0.0)
+                if delay > delays[index] or error < 0.97 * least:  # On a tie, the longer is the safer.
+                    delays[index], least = delay, error
+        if delays == before:
+            break
+    for length in (length for length in (20, 60, 200) if max(delays) < length < whole.rows / 4):
+        near = contest.on(whole.around_steps(length))
+        if steps := Steps.of(near, second_order(near, choices, delays)):
+            near = contest.on(steps.record)
+        if (error := second_order(near, choices, delays).error ** 0.5) > 2 * whole.noise:
+            _rescan(near, replace(one_lag, longest_lag=min(length, choices.longest_lag)), delays, error, 0.6)
 
 
 def second_order(contest: Contest, choices: Choices, delays: list[int]) -> Fit:
     return contest.train([(choices.linear(2, 2, delays), [Start(None, ALL)])], EPOCHS)[0].fits[0]
 
 
-def integrates(short: Fit, long: Fit, record: Record) -> bool:
-    """Whether a step response is still a ramp after as long as the log, by fits to `short` and `long` runs."""
+def integrates(contest: Contest, choices: Choices, delays: list[int], short: Fit) -> bool:
+    """Whether a step response is still a ramp after as long as the log, by fits to `short` and to long runs."""
+    record, long = contest.record, second_order(contest, choices, delays)
     if not 0 < long.structure.memory == len(long.structure.y_lags):
         return False
+    # With a rising gain, a plant that settles after each step can pass for an integrator.
+    if steps := Steps.of(contest, long):
+        settled = 1.5 if steps.average.error < 0.1 * long.error else 1.05
+        if _growth(steps.average, record.piece_length) < settled:
+            return False
     # The response at T over that at T/4 is 4 for a ramp, 2.8 for a time constant of T, and 1.5 for T/4.
     growths = [_growth(fit, record.piece_length) for fit in (short, long)]
     if record.moves < FEW_MOVES:  # Too few moves to tell a slow plant from a ramp by one fit.
@@ -109,7 +147,9 @@ def _choose(candidates: list[Candidate]) -> Candidate:
     return best
 
 
-def _scan_delay(contest: Contest, choices: Choices, delays: list[int], index: int) -> tuple[int, float]:
+def _scan_delay(
+    contest: Contest, choices: Choices, delays: list[int], index: int, price_of_rows: float = 4.0
+) -> tuple[int, float]:
     """The delay of one input at which a second-order model fits best, and its error.
 
     All have as many weights, so nothing need be held out. A longer delay also skips more rows and, under a
@@ -126,7 +166,9 @@ def _scan_delay(contest: Contest, choices: Choices, delays: list[int], index: in
         )
         best = 1
         for delay in sorted(seen):
-            price = 0.003 + 4 * abs(delay - best) / record.rows + 0.08 * ((delay == 0) - (best == 0))
+            price = (
+                0.003 + price_of_rows * abs(delay - best) / record.rows + 0.08 * ((delay == 0) - (best == 0))
+            )
             slower = seen[delay].slow_modes - seen[best].slow_modes if record.moves < FEW_MOVES else 0
             if (
                 delay != best
@@ -167,8 +209,7 @@ def equally_good(contest: Contest, choices: Choices, linear: Fit) -> list[Fit]:
     """
     (best,) = contest.train([(linear.structure, [Start(linear.weights, ALL)])], EPOCHS)
     (fit,) = best.fits
-    residuals = fit.residuals[np.isfinite(fit.residuals)]
-    independent = float(residuals @ residuals) / max(error_variance(residuals), 1e-300)
+    independent = independent_errors(fit.residuals[np.isfinite(fit.residuals)])
     shapes = []
     for index, lags in enumerate(fit.structure.u_lags):
         for shift in (-32, -16, -8, -4, -2, -1, 1, 2, 3, 4, 6, 8, 11, 15, 20, 26, 32) if lags else ():

@@ -8,7 +8,7 @@ import numpy as np
 from pwlnn.narx.lags import spell
 from pwlnn.narx.search.choices import Choices, Move
 from pwlnn.narx.search.contest import EPOCHS, Candidate, Contest, Start
-from pwlnn.narx.search.fitting import POOR
+from pwlnn.narx.search.fitting import POOR, Fit
 from pwlnn.narx.search.record import FOLDS
 from pwlnn.narx.search.structure import Sees, Structure
 
@@ -18,9 +18,17 @@ PROMISING = 5
 
 
 def search_neurons(
-    contest: Contest, choices: Choices, delays: list[int], linear: Candidate, budget: float
+    contest: Contest,
+    choices: Choices,
+    delays: list[int],
+    linear: Candidate,
+    stepwise: Fit | None,
+    budget: float,
 ) -> Candidate | None:
-    """Keep making the best moves until none pays or the work runs out. None if no neurons are allowed."""
+    """Keep making the best moves until none pays or the work runs out. None if no neurons are allowed.
+
+    `stepwise` is a linear fit whose poles the nonlinearity has not bent, if the log gives one.
+    """
     if choices.neurons == 0:
         return None
     limit, folds = contest.work + budget, [start.fold for start in linear.starts]
@@ -33,6 +41,12 @@ def search_neurons(
         starts = [start._replace(weights=None) for start in starts] if parent.error**2 > POOR else starts
         entries |= dict.fromkeys(
             _seeds(choices, parent.structure, contest.record.feedback or parent.structure.integrating), starts
+        )
+    if stepwise is not None:
+        starts = [Start(stepwise.weights, fold, stepwise.variance) for fold in folds] * repeats
+        entries |= dict.fromkeys(
+            _seeds(choices, stepwise.structure, contest.record.feedback or stepwise.structure.integrating),
+            starts,
         )
     if not entries:
         return None

@@ -7,6 +7,8 @@ from itertools import pairwise
 import numpy as np
 
 from pwlnn.arrays import Indices, Mask, Matrix, Vector, filled
+from pwlnn.signals.data import runs
+from pwlnn.signals.quality import LEAST_STEP
 
 FOLDS = 4
 STRETCH = 2048
@@ -14,6 +16,8 @@ STRETCH = 2048
 PROBE_ROWS = 5000
 FEW_MOVES = 30
 """With fewer, a run's free initial state could stand in for the effect of the inputs."""
+LEAST_HOLD = 5
+"""Rows for which an input holds still before a stair."""
 HEAD = 20
 """Rows at the start of a run that are never held out, because they settle its initial state."""
 
@@ -112,6 +116,20 @@ class Record:
         """How often the least active input changes at all."""
         return int(np.count_nonzero(np.diff(self.u, axis=0), axis=0).min())
 
+    @cached_property
+    def stairs(self) -> float:
+        """How many steps of equal size the least active input makes, in effect, after holding still.
+
+        A staircase has few independent moves, yet each stair shows the plant at another level.
+        """
+        counts = []
+        for u in self.u.T:
+            at = np.flatnonzero(np.diff(u))
+            sizes = np.abs(np.diff(u)[at[np.diff(at, prepend=0) >= LEAST_HOLD]])
+            sizes = sizes[sizes > LEAST_STEP * np.ptp(u)]
+            counts.append(sizes.sum() ** 2 / (sizes @ sizes + 1e-300))
+        return float(min(counts))
+
     @property
     def has_few_steps(self) -> bool:
         return self.changes <= 3 * self.u.shape[1]
@@ -119,7 +137,7 @@ class Record:
     @property
     def scarcity(self) -> float:
         """The error under other inputs that held-out blocks cannot show, because the log has so few moves."""
-        return self.u.shape[1] / self.moves
+        return self.u.shape[1] / max(self.moves, self.stairs)
 
     def inner_rows(self, lags: int) -> Indices:
         """The rows that have `lags` rows of their own stretch before them."""
@@ -131,6 +149,18 @@ class Record:
         stretches = np.repeat(self.stretches, list(map(len, parts)), axis=0)
         stretches[:, 1:3] = np.vstack(parts)
         return replace(self, stretches=stretches)
+
+    def around_steps(self, length: int) -> "Record":
+        """Only the rows from half of `length` before each change of an input to `length` after it."""
+        near = np.zeros(len(self.y), bool)
+        for row in 1 + np.flatnonzero(np.diff(self.u, axis=0).any(axis=1)):
+            near[max(row - length // 2, 0) : row + length] = True
+        stretches = [
+            (origin, start + span.start, start + span.stop, at_rest)
+            for origin, start, stop, at_rest in self.stretches
+            for span in runs(near[start:stop])
+        ]
+        return replace(self, stretches=np.array(stretches)) if stretches else self
 
     def thinned(self, rows: int) -> "Record":
         """About `rows` rows, in whole stretches: those with the extremes, and others spread evenly."""

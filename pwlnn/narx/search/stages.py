@@ -5,13 +5,21 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from pwlnn.narx.search.choices import Choices, wide_clamp
-from pwlnn.narx.search.contest import EPOCHS, Candidate, Contest, Start
+from pwlnn.narx.search.contest import EPOCHS, PRICE_OF_SLOW_MODE, Candidate, Contest, Start
 from pwlnn.narx.search.ensemble import Ensemble, good_starts, is_rich, merge, piecewise, polish
 from pwlnn.narx.search.fitting import ALL, Fit
 from pwlnn.narx.search.increments import Increments
-from pwlnn.narx.search.linear_search import equally_good, find_delays, integrates, search_linear, second_order
+from pwlnn.narx.search.linear_search import (
+    FEW_CHANGES,
+    equally_good,
+    find_delays,
+    integrates,
+    search_linear,
+    second_order,
+)
 from pwlnn.narx.search.neuron_search import search_neurons
 from pwlnn.narx.search.record import FOLDS, Record
+from pwlnn.narx.search.steps import Steps, is_stepped
 from pwlnn.network.activations import activation_named
 
 
@@ -48,6 +56,7 @@ class Found:
 
     `chosen` and `linear_chosen` hold the held-out runs behind the choice; `fit` and `linear` are trained on all
     of `record`. `fit` is made of `merged` starts. `alternatives` explain the data about as well.
+    `steepest` is the most by which one of a few steps is sure to exceed the average gain.
     With `increments`, all of these describe the output's smoothed increments.
     """
 
@@ -58,22 +67,23 @@ class Found:
     linear_chosen: Candidate
     alternatives: list[Fit]
     merged: int
+    steepest: float
     increments: Increments | None = None
 
 
 def search(contest: Contest, choices: Choices, effort: Effort) -> Found:
     """Find the model of `contest.record`."""
     everything = contest.record.thinned(effort.rows)
-    contest.record = everything.thinned(LINEAR_ROWS)
+    contest.record = _for_linear_models(everything)
     contest.progress("delays and linear orders")
     delays, short = find_delays(contest, choices)
-    if not integrates(short, second_order(contest, choices, delays), contest.record):
+    if not integrates(contest, choices, delays, short):
         return _search(contest, everything, choices, delays, effort)
 
     increments = Increments.of(everything)
     record = increments.record(everything)
     relative = replace(choices, leak=increments.leak, clamp=wide_clamp(record.y), saturation=(None, None))
-    contest.record = record.thinned(LINEAR_ROWS)
+    contest.record = _for_linear_models(record)
     found = _search(contest, record, relative, find_delays(contest, relative)[0], effort)
 
     # A linear fit can take a strongly nonlinear plant for an integrator. So the level gets its chance too, and
@@ -86,20 +96,28 @@ def search(contest: Contest, choices: Choices, effort: Effort) -> Found:
     return replace(found, increments=increments)
 
 
+def _for_linear_models(record: Record) -> Record:
+    """Few rows are enough for them, unless a step would go missing."""
+    return record if is_stepped(record) else record.thinned(LINEAR_ROWS)
+
+
 def _search(
     contest: Contest, everything: Record, choices: Choices, delays: list[int], effort: Effort
 ) -> Found:
     budget = effort.work * (BUDGET + BUDGET_PER_ROW * everything.rows)
-    contest.record = everything.thinned(LINEAR_ROWS)
+    contest.record = _for_linear_models(everything)
     linear = search_linear(contest, choices, delays)
+    steps = Steps.of(contest, second_order(contest, choices, delays))
+    stepwise, steep, ratio = (steps.average, steps.steepest, steps.ratios.max()) if steps else (None, [], 1.0)
 
     contest.record = everything.thinned(effort.search_rows)
     folds = range(FOLDS) if contest.record.rows < ALL_FOLDS_ROWS else (0, 2)
     (baseline,) = contest.train([(linear.structure, [linear.starts[fold] for fold in folds])], EPOCHS)
-    chosen = search_neurons(contest, choices, delays, baseline, SEARCH_SHARE * budget)
+    chosen = search_neurons(contest, choices, delays, baseline, stepwise, SEARCH_SHARE * budget)
     if chosen is not None and not choices.neurons:
         # Neurons can follow a few moves closely and still miss any other: small gains then do not count.
         gain, doubt = chosen.gain(baseline, everything.scarcity)
+        gain += PRICE_OF_SLOW_MODE * max(baseline.slow_modes - chosen.slow_modes, 0.0) * bool(steps)
         if gain <= NEURONS_MUST_GAIN + doubt + max(chosen.exposure(baseline), 0.0):
             contest.progress("staying linear: on this log, the neurons gain too little to be trusted")
             chosen = None
@@ -111,11 +129,13 @@ def _search(
         key=lambda fit: (fit.slow_modes, fit.error),
     )
     if chosen is None:
-        contest.record = everything.thinned(LINEAR_ROWS)
+        contest.record = _for_linear_models(everything)
         alternatives = [*_credible(linear), *equally_good(contest, choices, plain)]
-        return Found(everything, plain, plain, baseline, baseline, alternatives, 1)
+        return Found(everything, plain, plain, baseline, baseline, alternatives + steep, 1, ratio)
     ensemble = _finish(contest, choices, chosen, plain, effort, (1 - SEARCH_SHARE) * budget)
-    return Found(everything, ensemble.fit, plain, chosen, baseline, ensemble.good, ensemble.merged)
+    # Between the levels of a few steps, the neurons' slopes are a guess.
+    alternatives = ensemble.good + steep * (everything.changes < FEW_CHANGES)
+    return Found(everything, ensemble.fit, plain, chosen, baseline, alternatives, ensemble.merged, ratio)
 
 
 def _finish(
@@ -146,7 +166,7 @@ def with_one_activation(found: list[Found]) -> list[Found]:
         activation = activation_named(one.fit.structure.activation)
         return (
             fit
-            if fit.structure.activation == activation.name
+            if fit.structure.activation == activation.name or not fit.structure.neurons
             else piecewise(one.record, fit, activation, 128)
         )
 

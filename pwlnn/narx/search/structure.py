@@ -56,6 +56,11 @@ class Structure:
         return max((lag for lags in self.u_lags for lag in lags), default=0)
 
     @property
+    def second_order(self) -> bool:
+        """Whether it has no more lags than two of each signal."""
+        return len(self.terms) <= 2 + 2 * len(self.u_lags)
+
+    @property
     def kinked(self) -> bool:
         return self.neurons > 0 and activation_named(self.activation).linear_piece is not None
 
@@ -86,6 +91,10 @@ class Weights:
     bypass: Vector
     hidden: Matrix
     output: Vector
+
+    @classmethod
+    def linear(cls, terms: Indices, bypass: Vector) -> "Weights":
+        return cls(terms, bypass, np.zeros((0, len(bypass))), np.zeros(0))
 
     def packed(self, activation: str, low: float, high: float) -> Packed:
         """These weights, ready for a free run."""

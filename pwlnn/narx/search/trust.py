@@ -14,17 +14,21 @@ from pwlnn.narx.search.contest import Contest, Start
 from pwlnn.narx.search.evidence import PAST, evidence, unexplained
 from pwlnn.narx.search.experiment import BETTER_EXPERIMENT, LEAST_ROWS, Experiment
 from pwlnn.narx.search.feedback import check_load
+from pwlnn.narx.search.fitting import independent_errors
 from pwlnn.narx.search.record import FOLDS, Record
 from pwlnn.narx.search.stages import Found
 
 LEAST_FIT = 25.0
 """The held-out fit, in %, below which a model explains nothing."""
 LEAST_EVIDENCE = 42.0
-"""Twice the log likelihood ratio. By chance it is about 7, and more after a search."""
+"""Twice the log likelihood ratio. By chance it is about 7, and more after a search. Neurons need twice this."""
 LEAST_OWN = 0.1
 """The share of an input's spread that the other inputs must not explain."""
 GOOD_FIT, TRUSTED_FIT, EXACT_FIT = 75.0, 90.0, 99.0
 """Fits, in %, that make up for few steps; that no load can have biased much; and that need no other evidence."""
+MISFIT, UNEVEN = 0.1, 1.2
+"""A few steps give only a rough model if they leave this error beyond the noise, in standard deviations, or if
+one has this many times the average gain."""
 BEATS_DECOYS, ROUTS_DECOYS, NEAR_DECOYS = 0.85, 0.33, 0.5
 """The model's error over the decoys': enough beside other evidence; enough alone; and thin evidence above it."""
 
@@ -83,7 +87,7 @@ def check_explained(experiment: Experiment, contest: Contest, found: Found, outp
     cause = f"the best model fits held-out data to {max(fit, 0):.0f}%, where 0% is a constant"
     if fit >= LEAST_FIT:
         doubts = check_load(experiment, found, name, fit) if fit < TRUSTED_FIT else ()
-        predicts = _model_evidence(record, found) > LEAST_EVIDENCE
+        predicts = _model_evidence(record, found) > LEAST_EVIDENCE * (2 if found.fit.structure.neurons else 1)
         if all(signal.weak for signal in experiment.inputs):
             if predicts or fit > EXACT_FIT:
                 return Doubts(doubts, False)
@@ -91,16 +95,10 @@ def check_explained(experiment: Experiment, contest: Contest, found: Found, outp
             ratio = _against_decoys(contest, found)
             # A few steps leave decoys too much room. Then a good fit that starts from rest has to do.
             from_rest = record.has_few_steps and record.stretches[:, 3].all() and fit > GOOD_FIT
-            if ratio < (BEATS_DECOYS if predicts else ROUTS_DECOYS) or from_rest:
-                thin = (
-                    f"The log says little about what moves {name}: unrelated inputs would explain it almost as "
-                    "well. Log for longer, with more steps."
-                )
-                return (
-                    Doubts((*doubts, thin), True)
-                    if ratio > NEAR_DECOYS and fit > GOOD_FIT
-                    else Doubts(doubts, False)
-                )
+            # Under much noise no ratio is small, but many independent errors make even a slight lead sure.
+            sure = -2 * np.log(ratio + 1e-300) * independent_errors(found.chosen.scored[1]) > LEAST_EVIDENCE
+            if ratio < (BEATS_DECOYS if predicts else ROUTS_DECOYS) or from_rest or (sure and predicts):
+                return _thinness(found, name, doubts, ratio > NEAR_DECOYS and fit > GOOD_FIT)
         cause = "it drifts, and other signals that cannot be its cause would explain it as well"
     inputs = " or ".join(signal.name for signal in experiment.inputs)
     raise IdentificationError(
@@ -108,6 +106,24 @@ def check_explained(experiment: Experiment, contest: Contest, found: Found, outp
         f"columns and that the sensor works. Then move {inputs} enough to move {name} well beyond its noise. "
         f"{BETTER_EXPERIMENT}"
     )
+
+
+def _thinness(found: Found, name: str, doubts: tuple[str, ...], near_decoys: bool) -> Doubts:
+    """`doubts`, and any reason why the evidence is thin."""
+    misfit = found.chosen.error**2 - found.record.noise**2 > MISFIT**2
+    if found.record.has_few_steps and (misfit or found.steepest > UNEVEN):
+        thin = (
+            f"{name} does not answer all the steps alike: the plant is nonlinear or disturbed, and so few steps "
+            "cannot show how. Log more of them, up and down."
+        )
+    elif near_decoys:
+        thin = (
+            f"The log says little about what moves {name}: unrelated inputs would explain it almost as well. "
+            "Log for longer, with more steps, up and down."
+        )
+    else:
+        return Doubts(doubts, False)
+    return Doubts((*doubts, thin), True)
 
 
 def _against_decoys(contest: Contest, found: Found) -> float:

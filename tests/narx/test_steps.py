@@ -1,0 +1,50 @@
+"""Logs of a few steps on nonlinear plants. Expected values come from the plants' equations."""
+
+import numpy as np
+import pytest
+from scipy.signal import lfilter
+
+import pwlnn
+
+
+def held(levels, rows):
+    return np.repeat(levels, rows // len(levels))
+
+
+def lags(v, poles, delay):
+    a = np.poly(poles)
+    return v[0] + lfilter(np.append(np.zeros(delay), a.sum()), a, v - v[0])
+
+
+def identify(u, y, noise=0.002):
+    y = y + noise * np.ptp(y) * np.random.default_rng(0).standard_normal(len(y))
+    return pwlnn.identify(pwlnn.Data(u, y, 1.0))
+
+
+def test_steps_of_unequal_gain_show_the_delay_and_get_a_controller_that_holds_the_steepest():
+    u = held([0.3, 0.6, 0.1, 0.9], 1600)
+    model = identify(u, lags(np.exp(2.5 * u), [0.99, 0.9], 40))
+    assert model.lags.u[0][0] == pytest.approx(40, abs=10)
+    assert any("does not answer all the steps alike" in warning for warning in model.warnings)
+    pid = pwlnn.tune_pid(model)
+    s = 1j * np.geomspace(1e-4, 3, 3000)
+    z, slope = np.exp(s), 2.5 * np.exp(2.5 * 0.9)
+    plant = slope * 0.01 * 0.1 * z**-40 / (1 - 0.99 / z) / (1 - 0.9 / z)
+    difference = 1 + plant * (pid.kp + pid.ki / s)
+    assert pid.kd == 0
+    assert abs(np.unwrap(np.angle(difference))[-1]) < 1 and np.abs(1 / difference).max() < 2.5
+
+
+@pytest.mark.parametrize("stairs", [20, 40])
+def test_a_rising_staircase_with_a_rising_gain_is_no_slow_pole(stairs):
+    u = held(np.linspace(0, 1, stairs), 1200)
+    model = identify(u, lags(u + 2 * np.maximum(u - 0.5, 0), [0.85], 3))
+    assert not model.outputs[0].integrating
+    assert [pwlnn.linearize(model, y=y).gain for y in (0.25, 1.25)] == pytest.approx([1, 3], rel=0.15)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_drift_beside_a_staircase_is_not_taken_for_its_effect(seed):
+    u = held(np.linspace(0, 1, 20), 1000)
+    with pytest.raises(pwlnn.IdentificationError):
+        identify(u, np.cumsum(np.random.default_rng(seed).normal(0.3, 1, 1000)), noise=0.01)
