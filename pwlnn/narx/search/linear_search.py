@@ -13,6 +13,8 @@ from pwlnn.narx.search.steps import Steps, is_stepped
 
 ORDERS = ((1, 1), (1, 2), (2, 1), (2, 2), (2, 3), (3, 3), (4, 4), (6, 6))
 EPOCHS = 20
+PRICE_OF_ROWS = 4.0
+"""What a longer delay must gain, for each share of the rows by which it is longer."""
 FEW_CHANGES = 8
 """With fewer changes of the input, most short runs would hold none."""
 
@@ -50,10 +52,17 @@ def find_delays(contest: Contest, choices: Choices) -> tuple[list[int], Fit]:
     return delays, fit
 
 
-def _rescan(contest: Contest, choices: Choices, delays: list[int], least: float, share: float) -> None:
+def _rescan(
+    contest: Contest,
+    choices: Choices,
+    delays: list[int],
+    least: float,
+    share: float,
+    price_of_rows: float = PRICE_OF_ROWS,
+) -> None:
     """Change `delays` to any that leave under this `share` of the error `least`."""
     for index in range(len(delays)):
-        delay, error = _scan_delay(contest, choices, delays, index, price_of_rows=0.0)
+        delay, error = _scan_delay(contest, choices, delays, index, price_of_rows)
         if error < share * least:
             delays[index], least = delay, error
 
@@ -83,7 +92,9 @@ def _scan_by_steps(contest: Contest, choices: Choices, delays: list[int]) -> Non
         if steps := Steps.of(near, second_order(near, choices, delays)):
             near = contest.on(steps.record)
         if (error := second_order(near, choices, delays).error ** 0.5) > 2 * whole.noise:
-            _rescan(near, replace(one_lag, longest_lag=min(length, choices.longest_lag)), delays, error, 0.6)
+            _rescan(
+                near, replace(one_lag, longest_lag=min(length, choices.longest_lag)), delays, error, 0.6, 0.0
+            )
 
 
 def second_order(contest: Contest, choices: Choices, delays: list[int]) -> Fit:
@@ -148,7 +159,7 @@ def _choose(candidates: list[Candidate]) -> Candidate:
 
 
 def _scan_delay(
-    contest: Contest, choices: Choices, delays: list[int], index: int, price_of_rows: float = 4.0
+    contest: Contest, choices: Choices, delays: list[int], index: int, price_of_rows: float = PRICE_OF_ROWS
 ) -> tuple[int, float]:
     """The delay of one input at which a second-order model fits best, and its error.
 

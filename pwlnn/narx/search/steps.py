@@ -56,8 +56,9 @@ class Steps:
         alone = (np.arange(len(moves))[:, None] >= rows) * moves[rows, inputs]
         alone -= alone.mean(axis=0)
         fit = _with_own_gains(contest.on(replace(record, u=alone)), plain, inputs)
-        # A very slow pole turns a staircase into a parabola, and so can pass for a rising gain.
-        share = 1.0 if fit.slow_modes < plain.slow_modes else MUST_LEAVE
+        # Where the inputs only rise or only fall, a slow pole or zero can pass for a gain that changes.
+        one_way = ((moves >= 0).all(axis=0) | (moves <= 0).all(axis=0)).all()
+        share = 1.0 if one_way or fit.slow_modes < plain.slow_modes else MUST_LEAVE
         if not fit.error < share * plain.error or fit.slow_modes > plain.slow_modes:
             return None
 
