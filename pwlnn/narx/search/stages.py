@@ -6,17 +6,11 @@ import numpy as np
 
 from pwlnn.narx.search.choices import Choices, wide_clamp
 from pwlnn.narx.search.contest import EPOCHS, PRICE_OF_SLOW_MODE, Candidate, Contest, Start
+from pwlnn.narx.search.delays import FEW_CHANGES, find_delays
 from pwlnn.narx.search.ensemble import Ensemble, good_starts, is_rich, merge, piecewise, polish
 from pwlnn.narx.search.fitting import ALL, Fit
 from pwlnn.narx.search.increments import Increments
-from pwlnn.narx.search.linear_search import (
-    FEW_CHANGES,
-    equally_good,
-    find_delays,
-    integrates,
-    search_linear,
-    second_order,
-)
+from pwlnn.narx.search.linear_search import equally_good, integrates, search_linear, second_order
 from pwlnn.narx.search.neuron_search import search_neurons
 from pwlnn.narx.search.record import FOLDS, Record
 from pwlnn.narx.search.steps import Steps, is_stepped
