@@ -187,7 +187,7 @@ def describe(summary: Dict[str, Any]) -> str:
         rms, worst = 1e3 * summary["jitter_rms"], 1e3 * summary["jitter_max"]
         lines.append(
             f"Period {summary['dt']:g} s; jitter {rms:.3g} ms rms and {worst:.3g} ms at most; "
-            f"{summary['missed_deadlines']} missed deadlines."
+            f"{summary['missed_deadlines']} missed deadline{'s' * (summary['missed_deadlines'] != 1)}."
         )
     if summary.get("monitored"):
         lines.append(

@@ -36,6 +36,8 @@ class Correlation:
     def __str__(self) -> str:
         if self.input is None:
             finding = "are white" if self.passed else "are not white: disturbances or model error remain"
+        elif self.bound >= 1:
+            return f"the log is too short to tell whether the errors depend on {self.input}."
         elif self.passed:
             finding = f"are independent of {self.input}"
         else:

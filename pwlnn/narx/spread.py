@@ -49,15 +49,12 @@ def blended(model: Model, own: Matrix, other: Equation, theirs: Matrix) -> tuple
     """What an alternative with the coefficients `theirs` says about a model with the coefficients `own`.
 
     The model is an average of several starts, and one start scatters about three times as far as that average
-    does. So a start counts as the mean of itself and the model. A linear alternative has no such scatter, and
-    after weak excitation any of them may be the true one: those count as they are.
+    does. So a start counts as the mean of itself and the model. An alternative that is linear or has other lags is
+    no such scatter, and after weak excitation any of them may be the true one: those count as they are.
     """
-    if not other.network.neurons or any(signal.weak for signal in model.inputs):
+    if not other.network.neurons or other.lags != model.lags or any(signal.weak for signal in model.inputs):
         return other.lags, theirs
-    pairs = ((model.lags.y, other.lags.y), (model.lags.u, other.lags.u))
-    lags = Lags(*([a + b for a, b in zip(*pair, strict=True)] for pair in pairs))
-    places = (np.all(some.terms[:, None] == lags.terms, axis=2) for some in (model.lags, other.lags))
-    return lags, (own @ next(places) + theirs @ next(places)) / 2
+    return model.lags, (own + theirs) / 2
 
 
 def neighbouring_tangents(model: Model, phi: Matrix) -> Matrix:

@@ -156,7 +156,7 @@ def test_a_signal_to_run_py_on_python_36_ends_at_the_safe_value(name, bundle, de
         wait_until(lambda: device.u == SAFE)
     else:
         assert (process.returncode, device.u) == (0, SAFE)
-        assert "missed deadlines" in printed
+        assert "missed deadline" in printed
     assert len(rows_of(log)[1]) >= len(device.commands) - 1
 
 

@@ -220,7 +220,7 @@ def test_an_unrelated_output_is_refused(output):
         (steps(200, 0), np.full(200, 3.0), {}, "output y never moves"),
         (steps(20, 0), steps(20, 1), {}, "20 usable rows"),
         (steps(200, 0), np.full(200, np.nan), {}, "output y has no numbers"),
-        (steps(200, 0), steps(200, 1), {"delay": 195}, "rows for these lags"),
+        (steps(200, 0), steps(200, 1), {"delay": 195}, "left for these lags"),
         (steps(200, 0), steps(200, 1), {"effort": "huge"}, "no effort"),
         (steps(200, 0), steps(200, 1), {"neurons": -1}, "neurons is -1"),
         (steps(200, 0), steps(200, 1), {"nb": [1, 2]}, "2 values for 1 inputs"),

@@ -48,3 +48,34 @@ def test_drift_beside_a_staircase_is_not_taken_for_its_effect(seed):
     u = held(np.linspace(0, 1, 20), 1000)
     with pytest.raises(pwlnn.IdentificationError):
         identify(u, np.cumsum(np.random.default_rng(seed).normal(0.3, 1, 1000)), noise=0.01)
+
+
+def test_a_dead_time_that_hides_in_missing_outputs_is_among_the_alternatives():
+    u = held([0.2, 0.7, 0.4, 0.9, 0.1, 0.6], 600)
+    y = lags(np.sqrt(u), [0.95], 30)
+    y = y + 0.005 * np.random.default_rng(0).standard_normal(600)
+    y[(np.arange(600) >= 100) & (np.arange(600) % 100 < 50)] = np.nan
+    model = pwlnn.identify(pwlnn.Data(u, y, 1.0))
+    assert max(other.lags.u[0][0] for other in model.alternatives) >= 30
+    assert any("missing just after every step" in warning for warning in model.warnings)
+
+
+def test_a_rich_input_gets_neurons_beside_one_of_few_steps():
+    u = np.column_stack(
+        [held(np.random.default_rng(0).uniform(-1, 1, 50), 2000), held([0, 1, -1, 0.5, 0], 2000)]
+    )
+    assert identify(u, lags(np.exp(2 * u[:, 0]) + 0.5 * u[:, 1], [0.8], 1)).held_out[0].fit > 90
+
+
+def test_a_short_log_that_starts_in_motion_gets_a_cautious_controller():
+    u = held([1.0, 0.2, 0.9, 0.4, 1.0, 0.1, 0.8, 0.5], 400)
+    model = identify(u, lfilter([0, 0.01], [1, -0.99], u))
+    assert any("does not start at rest" in warning for warning in model.warnings)
+    assert pwlnn.tune_pid(model).kd == 0
+
+
+def test_a_given_structure_that_misfits_is_warned_of():
+    u = held(np.random.default_rng(0).uniform(-1, 1, 40), 1200)
+    data = pwlnn.Data(u, lags(u, 0.93 * np.exp([0.3j, -0.3j]), 1), 1.0)
+    assert not pwlnn.identify(data, na=2, nb=1, neurons=0).warnings
+    assert "With the given na" in pwlnn.identify(data, na=1, nb=1, neurons=0).warnings[-1]

@@ -19,6 +19,8 @@ from pwlnn.signals.data import runs
 
 MOST_ALTERNATIVES = 20
 POOR_FIT = 60.0
+FORCED_MISFIT = 0.1
+"""The error beyond the noise, in standard deviations, that casts doubt on a structure that the user gave."""
 FAR = 20.0
 """An output that cannot run away (stable and linear), or is meant to (an integrator), is clamped only this
 many times its range beyond the data."""
@@ -42,6 +44,13 @@ def assemble(experiment: Experiment, found: list[Found], origin: Origin, doubts:
         for output, score in zip(outputs, held_out, strict=True)
         if score.fit < POOR_FIT
     ]
+    if given := [name for name in origin.fixed if name != "model_dt"]:
+        poor += [
+            f"With the given {' and '.join(given)}, the model leaves much of {output.name} unexplained, so a "
+            "controller's margins may not hold on the plant. Compare with a model that is free to choose."
+            for output, one in zip(experiment.outputs, found, strict=True)
+            if one.chosen.error**2 - one.record.noise**2 > FORCED_MISFIT**2
+        ]
     return Model(
         equation,
         experiment.dt,

@@ -174,14 +174,20 @@ def _pieces(logs: list[Data]) -> list[Piece]:
                 )
         raise DataError(
             f"There are {usable} usable rows at a period of {logs[0].dt:g} s in {_source(logs)}, and a model needs "
-            f"at least {LEAST_ROWS}, with {LEAST_PIECE} or more between gaps. Log for longer, or more often."
+            f"at least {LEAST_ROWS}, with {LEAST_PIECE} or more between gaps. "
+            + (
+                "A row without its output does not count. "
+                if any(np.isnan(log.y).any() for log in logs)
+                else ""
+            )
+            + "Log for longer, or more often."
         )
     u, y = _signals(pieces)
     for signal, values in zip(logs[0].inputs, u, strict=True):
         if _is_constant(values):
             raise DataError(
-                f"The input {signal.name} never moves in {_source(logs)} (it is always {values[0]:g}), so its "
-                f"effect cannot be seen. {BETTER_EXPERIMENT} Or choose another column."
+                f"The input {signal.name} never moves in {_source(logs)} (it is {values[0]:g} wherever the output "
+                f"is known), so its effect cannot be seen. {BETTER_EXPERIMENT} Or choose another column."
             )
     for signal, values in zip(logs[0].outputs, y, strict=True):
         if _is_constant(values):

@@ -75,13 +75,13 @@ def _choose(candidates: list[Candidate]) -> Candidate:
     return best
 
 
-def equally_good(contest: Contest, choices: Choices, linear: Fit) -> list[Fit]:
-    """Linear models with other delays that the data cannot tell from `linear`, all trained on every row.
+def equally_good(contest: Contest, choices: Choices, model: Fit) -> list[Fit]:
+    """Models with other delays that the data cannot tell from `model`, all trained on every row.
 
     The test is a likelihood ratio at three standard deviations, with the number of independent errors in place
     of the number of rows.
     """
-    (best,) = contest.train([(linear.structure, [Start(linear.weights, ALL)])], EPOCHS)
+    (best,) = contest.train([(model.structure, [Start(model.weights, ALL)])], EPOCHS)
     (fit,) = best.fits
     independent = independent_errors(fit.residuals[np.isfinite(fit.residuals)])
     shapes = []

@@ -132,7 +132,7 @@ class Record:
 
     @property
     def has_few_steps(self) -> bool:
-        return self.changes <= 3 * self.u.shape[1]
+        return bool(np.count_nonzero(np.diff(self.u, axis=0), axis=0).max() <= 3 * self.u.shape[1])
 
     @property
     def scarcity(self) -> float:

@@ -13,7 +13,7 @@ from pwlnn.narx.search.increments import Increments
 from pwlnn.narx.search.linear_search import equally_good, integrates, search_linear, second_order
 from pwlnn.narx.search.neuron_search import search_neurons
 from pwlnn.narx.search.record import FOLDS, Record
-from pwlnn.narx.search.steps import Steps, is_stepped
+from pwlnn.narx.search.steps import Steps, hidden_delays, is_stepped
 from pwlnn.network.activations import activation_named
 
 
@@ -42,6 +42,8 @@ ALL_FOLDS_ROWS = 15_000
 BUDGET, BUDGET_PER_ROW, SEARCH_SHARE = 2.5, 7e-4, 0.55
 """The work for one output at an effort of 1, and the share that choosing its structure may take."""
 NEURONS_MUST_GAIN = 0.07
+MOST_STARTS = 17
+"""Good starts that a model keeps as its alternatives."""
 
 
 @dataclass(frozen=True)
@@ -113,7 +115,9 @@ def _search(
         gain, doubt = chosen.gain(baseline, everything.scarcity)
         gain += PRICE_OF_SLOW_MODE * max(baseline.slow_modes - chosen.slow_modes, 0.0) * bool(steps)
         if gain <= NEURONS_MUST_GAIN + doubt + max(chosen.exposure(baseline), 0.0):
-            contest.progress("staying linear: on this log, the neurons gain too little to be trusted")
+            contest.progress(
+                "staying linear: for the moves in this log, the neurons gain too little to be trusted"
+            )
             chosen = None
 
     contest.record = everything
@@ -125,10 +129,17 @@ def _search(
     if chosen is None:
         contest.record = _for_linear_models(everything)
         alternatives = [*_credible(linear), *equally_good(contest, choices, plain)]
+        alternatives += hidden_delays(everything, plain) if is_stepped(everything) else []
         return Found(everything, plain, plain, baseline, baseline, alternatives + steep, 1, ratio)
     ensemble = _finish(contest, choices, chosen, plain, effort, (1 - SEARCH_SHARE) * budget)
-    # Between the levels of a few steps, the neurons' slopes are a guess.
-    alternatives = ensemble.good + steep * (everything.changes < FEW_CHANGES)
+    alternatives = ensemble.good[:MOST_STARTS]
+    if is_stepped(everything):
+        # A few steps can leave the dead time open, and between their levels the neurons' slopes are a guess.
+        others = equally_good(contest, choices, ensemble.good[0])
+        alternatives += sorted(others, key=lambda fit: fit.structure.terms[:, 1].sum())[-1:]
+        alternatives += hidden_delays(everything, ensemble.good[0]) + steep * (
+            everything.changes < FEW_CHANGES
+        )
     return Found(everything, ensemble.fit, plain, chosen, baseline, alternatives, ensemble.merged, ratio)
 
 

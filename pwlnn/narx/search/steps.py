@@ -83,6 +83,18 @@ class Steps:
         return [] if steepest.slow_modes else [steepest]
 
 
+def hidden_delays(record: Record, fit: Fit) -> list[Fit]:
+    """`fit` with the longest delays that would go unseen, if outputs are missing after every step."""
+    measured, lags = np.append(np.flatnonzero(record.known), len(record.y)), []
+    for u, own in zip(record.u.T, fit.structure.u_lags, strict=True):
+        steps = 1 + np.flatnonzero(np.diff(u))
+        unseen = int((measured[np.searchsorted(measured, steps)] - steps).min())
+        lags.append(tuple(lag + max(unseen - own[0], 0) for lag in own))
+    later = replace(fit.structure, u_lags=tuple(lags))
+    moved = replace(fit, structure=later, weights=replace(fit.weights, terms=later.terms))
+    return [moved] if later != fit.structure else []
+
+
 def _with_own_gains(contest: Contest, plain: Fit, inputs: Indices) -> Fit:
     """The fit to a record whose every input is one step of one of the `inputs` of `plain`."""
     shape, bypass = plain.structure, plain.weights.bypass

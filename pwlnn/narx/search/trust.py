@@ -15,8 +15,9 @@ from pwlnn.narx.search.evidence import PAST, evidence, unexplained
 from pwlnn.narx.search.experiment import BETTER_EXPERIMENT, LEAST_ROWS, Experiment
 from pwlnn.narx.search.feedback import check_load
 from pwlnn.narx.search.fitting import independent_errors
-from pwlnn.narx.search.record import FOLDS, Record
+from pwlnn.narx.search.record import FEW_MOVES, FOLDS, Record
 from pwlnn.narx.search.stages import Found
+from pwlnn.narx.search.steps import hidden_delays
 
 LEAST_FIT = 25.0
 """The held-out fit, in %, below which a model explains nothing."""
@@ -26,6 +27,10 @@ LEAST_OWN = 0.1
 """The share of an input's spread that the other inputs must not explain."""
 GOOD_FIT, TRUSTED_FIT, EXACT_FIT = 75.0, 90.0, 99.0
 """Fits, in %, that make up for few steps; that no load can have biased much; and that need no other evidence."""
+LEAST_TIME_CONSTANTS = 8
+"""The length that a log of few moves needs, unless it starts at rest."""
+BLIND = 10
+"""Rows of dead time that missing outputs may hide before the evidence counts as thin."""
 MISFIT, UNEVEN = 0.1, 1.2
 """A few steps give only a rough model if they leave this error beyond the noise, in standard deviations, or if
 one has this many times the average gain."""
@@ -63,7 +68,7 @@ def check_room(experiment: Experiment, record: Record, choices: Choices) -> None
     needed = max(LEAST_ROWS // 2, 3 * (shape.size + shape.memory), 2 * (choices.neurons or 0))
     if rows < needed:
         raise DataError(
-            f"{experiment.source} leaves {rows} rows for these lags and neurons, and they need {needed}. "
+            f"In {experiment.source}, {rows} rows are left for these lags and neurons, and they need {needed}. "
             "Log for longer, or give fewer or shorter lags."
         )
 
@@ -116,6 +121,16 @@ def _thinness(found: Found, name: str, doubts: tuple[str, ...], near_decoys: boo
             f"{name} does not answer all the steps alike: the plant is nonlinear or disturbed, and so few steps "
             "cannot show how. Log more of them, up and down."
         )
+    elif _is_brief(found):
+        thin = (
+            f"The log does not start at rest, and is too short for {name} to forget how it started. That leaves "
+            "the gains uncertain. Start at rest, or log for longer."
+        )
+    elif any(
+        late.structure.reach > found.fit.structure.reach + BLIND
+        for late in hidden_delays(found.record, found.fit)
+    ):
+        thin = f"{name} is missing just after every step, where a dead time would show. Log it there too."
     elif near_decoys:
         thin = (
             f"The log says little about what moves {name}: unrelated inputs would explain it almost as well. "
@@ -124,6 +139,12 @@ def _thinness(found: Found, name: str, doubts: tuple[str, ...], near_decoys: boo
     else:
         return Doubts(doubts, False)
     return Doubts((*doubts, thin), True)
+
+
+def _is_brief(found: Found) -> bool:
+    record, slowest = found.record, found.linear.weights.poles().max(initial=0.0)
+    unsettled = not found.increments and not record.stretches[:, 3].any() and record.moves < FEW_MOVES
+    return bool(unsettled and slowest > np.exp(-LEAST_TIME_CONSTANTS / record.rows))
 
 
 def _against_decoys(contest: Contest, found: Found) -> float:
