@@ -64,20 +64,28 @@ def run_tasks(
 
     `tasks` is read only as the workers need more.
     """
-    from joblib.parallel import Parallel, ThreadingBackend, delayed, get_active_backend
+    from joblib.parallel import Parallel, delayed
 
-    if jobs == 0:
-        raise OptionError("jobs must not be 0. Give the number of cores to use, or leave it out for all.")
-    backend, abandoned = get_active_backend(prefer="threads")[0], _Flag()
+    stop_if_abandoned()
+    workers, abandoned = threads(jobs), _Flag()
     run = partial(_run, function, abandoned)
     try:
-        if not isinstance(backend, ThreadingBackend):
+        if workers is None:
             return Parallel(n_jobs=jobs or -1)(map(delayed(run), tasks))
-        workers = backend.effective_n_jobs(jobs or -1)
         workers = min(workers, length_hint(tasks, workers))
         return _in_threads(run, tasks, workers) if workers > 1 else list(map(run, tasks))
     finally:
         abandoned.set()
+
+
+def threads(jobs: int | None) -> int | None:
+    """The number of threads that `jobs` stands for, or None under another back end."""
+    from joblib.parallel import ThreadingBackend, get_active_backend
+
+    if jobs == 0:
+        raise OptionError("jobs must not be 0. Give the number of cores to use, or leave it out for all.")
+    backend = get_active_backend(prefer="threads")[0]
+    return backend.effective_n_jobs(jobs or -1) if isinstance(backend, ThreadingBackend) else None
 
 
 def _in_threads(run: Callable[[Task], Answer], tasks: Iterable[Task], workers: int) -> list[Answer]:

@@ -13,7 +13,7 @@ from pwlnn.results import Result
 
 def say(line: str) -> None:
     """Print progress or a note."""
-    print(line, file=sys.stderr, flush=True)
+    print(f"{line}\n", end="", file=sys.stderr, flush=True)  # In one write: several threads may speak.
 
 
 def warn(messages: Iterable[str]) -> None:

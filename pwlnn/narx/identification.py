@@ -7,7 +7,7 @@ from numbers import Integral
 import numpy as np
 
 import pwlnn
-from pwlnn.errors import OptionError
+from pwlnn.errors import OptionError, PwlnnError
 from pwlnn.narx.lags import MAX_LAG, Lags
 from pwlnn.narx.model import Model, Origin
 from pwlnn.narx.search.assembly import assemble, held_out_blocks
@@ -16,14 +16,16 @@ from pwlnn.narx.search.contest import Contest
 from pwlnn.narx.search.experiment import Experiment
 from pwlnn.narx.search.feedback import check_not_controller, check_not_inverse, has_feedback
 from pwlnn.narx.search.record import Record
-from pwlnn.narx.search.stages import EFFORTS, search, with_one_activation
-from pwlnn.narx.search.trust import check_explained, check_independent, check_room
+from pwlnn.narx.search.stages import EFFORTS, Effort, Found, search, with_one_activation
+from pwlnn.narx.search.trust import Doubts, check_explained, check_independent, check_room
 from pwlnn.network.activations import activation_named
-from pwlnn.parallel import Progress, one_blas_thread, quiet
+from pwlnn.parallel import Progress, one_blas_thread, quiet, run_tasks, threads
 from pwlnn.signals.data import Data
 
 LONGEST_DELAY = 2000
 MOST_FIXED_LAGS = 200
+SHORT_LOG = 5000
+"""Rows up to which the outputs are searched side by side."""
 
 
 def identify(
@@ -92,21 +94,7 @@ def identify(
             EFFORTS[effort],
             work=EFFORTS[effort].work * max(min(experiment.slowed, 20_000 / experiment.rows, 4), 1),
         )
-        found, doubts, tried = [], [], 0
-        for index, output in enumerate(experiment.outputs):
-            record = experiment.records[index]
-            record = replace(record, feedback=has_feedback(record))
-            choices = fixed.choices(record, index, experiment.saturation(index))
-            check_room(experiment, record, choices)
-            immediate = choices.linear(1, 1, [1] * inputs).feedthrough  # The user has asked for lag 0.
-            if not immediate:
-                check_not_controller(experiment, record, index)
-            contest = Contest(record, (seed, index), jobs, _prefixed(progress, output.name))
-            found.append(search(contest, choices, plan))
-            if not immediate:
-                check_not_inverse(experiment, found[-1], index)
-            tried += len(contest.tried)
-            doubts.append(check_explained(experiment, contest, found[-1], index))
+        found, doubts, tried = zip(*_each_output(experiment, fixed, plan, seed, jobs, progress), strict=True)
         given = {"lags": lags, "na": na, "nb": nb, "delay": delay, "neurons": neurons, "model_dt": model_dt}
         origin = Origin(
             version=pwlnn.__version__,
@@ -115,11 +103,11 @@ def identify(
             effort=effort,
             seed=int(seed),
             fixed={name: str(value) for name, value in given.items() if value is not None},
-            structures=tried,
+            structures=sum(tried),
             blocks=held_out_blocks(experiment, found[0].chosen),
             notes=experiment.notes,
         )
-        return assemble(experiment, with_one_activation(found), origin, doubts)
+        return assemble(experiment, with_one_activation(list(found)), origin, list(doubts))
 
 
 @dataclass(frozen=True)
@@ -154,6 +142,54 @@ class _Fixed:
                 f"These lags and neurons make {weights} weights, and the limit is {2 * MOST_WEIGHTS}. Give fewer."
             )
         return choices
+
+
+def _each_output(
+    experiment: Experiment, fixed: _Fixed, effort: Effort, seed: int, jobs: int | None, progress: Progress
+) -> list[tuple[Found, Doubts, int]]:
+    """Each output's model, its doubts, and the number of structures tried."""
+    outputs, cores = range(len(experiment.records)), threads(jobs) or 1
+    # Much of a short log's search holds the GIL, so one search cannot fill the cores.
+    together = min(len(outputs), cores) if experiment.rows <= SHORT_LOG else 1
+
+    def model(index: int) -> tuple[Found, Doubts, int] | PwlnnError:
+        record = replace(experiment.records[index], feedback=has_feedback(experiment.records[index]))
+        name, share = experiment.outputs[index].name, jobs if together == 1 else cores // together
+        try:
+            return _checked_search(
+                experiment,
+                fixed,
+                effort,
+                Contest(record, (seed, index), share, _prefixed(progress, name)),
+                index,
+            )
+        except PwlnnError as error:
+            return error
+
+    results = []
+    for result in run_tasks(model, outputs, together) if together > 1 else map(model, outputs):
+        if isinstance(result, PwlnnError):  # The first output's, whichever search ended first.
+            raise result
+        results.append(result)
+    return results
+
+
+def _checked_search(
+    experiment: Experiment, fixed: _Fixed, effort: Effort, contest: Contest, index: int
+) -> tuple[Found, Doubts, int]:
+    record = contest.record
+    choices = fixed.choices(record, index, experiment.saturation(index))
+    check_room(experiment, record, choices)
+    immediate = choices.linear(
+        1, 1, [1] * len(experiment.inputs)
+    ).feedthrough  # The user has asked for lag 0.
+    if not immediate:
+        check_not_controller(experiment, record, index)
+    found = search(contest, choices, effort)
+    if not immediate:
+        check_not_inverse(experiment, found, index)
+    tried = len(contest.tried)
+    return found, check_explained(experiment, contest, found, index), tried
 
 
 def _prefixed(progress: Progress, name: str) -> Progress:

@@ -363,3 +363,11 @@ def test_a_periodic_staircase_does_not_pass_for_a_long_delay(plant, seed):
 def test_a_delay_that_outlasts_the_steps_is_found():
     u = np.repeat(np.random.default_rng(1).uniform(-1, 1, 14), 150)[:2000]
     assert identify(u, lag(u, 0.98, 200), noise=0.03, neurons=0).lags.u[0][0] == pytest.approx(200, abs=10)
+
+
+def test_outputs_that_are_searched_side_by_side_give_the_same_model_and_the_same_refusal():
+    u, noise = steps(600, 0), np.random.default_rng(0).standard_normal((600, 2))
+    y = np.column_stack([lag(np.tanh(2 * u), 0.8), lag(u, 0.5, 3)])
+    assert len({identify(u, y, noise=0.01, jobs=jobs).fingerprint for jobs in (1, 2, 5)}) == 1
+    with pytest.raises(pwlnn.IdentificationError, match="explains y1"):
+        identify(u, noise, jobs=2)

@@ -137,7 +137,7 @@ def threads(_: Path) -> Rows:
 
 def interrupt(folder: Path) -> Rows:
     words, waits = [*PWLNN, "identify", *Case(1_000_000).log_arguments(folder)], []
-    for after in (1.5, 3.0, 10.0):
+    for after in (1.5, 2.5, 3.5):
         with subprocess.Popen(
             words, cwd=folder, stderr=subprocess.DEVNULL, preexec_fn=_hear_ctrl_c
         ) as process:
