@@ -15,6 +15,7 @@ from pwlnn.network.activations import Activation
 
 GAIN_ERROR, RUN_ERROR = 0.05, 0.04
 """By what share the pieces may differ from smooth neurons, in static gain and in squared free-run error."""
+NEAR_NOISE = 1.3
 RICH = 50
 """With this many rows for each weight, a closer fit is a better one."""
 WILD, BEHIND, WORSE_TOGETHER = 3.0, 2.2, 1.5
@@ -39,7 +40,9 @@ def good_starts(contest: Contest, chosen: Candidate, linear: Fit, most: int, bud
     """Train the chosen structure from the search's weights and afresh. Return the better half, best first."""
     structure, limit = chosen.structure, contest.work + budget
     rich = is_rich(contest.record, structure)
-    affordable = budget / ((8 if rich else 3) * EPOCHS * epoch_work(structure, contest.record.rows))
+    # Far above the noise, a few starts that train long do best. Near it, an average of many has the truer slopes.
+    rounds = 8 if rich and chosen.error > NEAR_NOISE * contest.record.noise else 3
+    affordable = budget / (rounds * EPOCHS * epoch_work(structure, contest.record.rows))
     count = 2 * int(np.clip(affordable / 2, 1, most / 2))
     contest.progress(f"{count} starts on all the data")
     inherited = [fit.weights for fit in sorted(chosen.fits, key=lambda fit: fit.error)]
