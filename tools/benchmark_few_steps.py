@@ -61,7 +61,7 @@ def true_peak(pid, b, a, curve):
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    first, last = map(int, sys.argv[1:] or (1000, 1199))
+    first, last = map(int, sys.argv[1:] or (2000, 2199))
     counts, peaks = defaultdict(Counter), []
     for seed in range(first, last + 1):
         steps, data, plant = experiment(seed)
