@@ -27,7 +27,7 @@ def is_stepped(record: Record) -> bool:
     if len(record.y) > MOST_ROWS:
         return False
     steps = np.count_nonzero(np.diff(record.u, axis=0))
-    return steps <= MOST_STEPS or (steps <= MOST_STAIRS and record.stairs > 2 * record.moves)
+    return bool(steps <= MOST_STEPS or (steps <= MOST_STAIRS and record.stairs > 2 * record.moves))
 
 
 @dataclass(frozen=True)
