@@ -155,14 +155,9 @@ def _each_output(
     def model(index: int) -> tuple[Found, Doubts, int] | PwlnnError:
         record = replace(experiment.records[index], feedback=has_feedback(experiment.records[index]))
         name, share = experiment.outputs[index].name, jobs if together == 1 else cores // together
+        contest = Contest(record, (seed, index), share, _prefixed(progress, name))
         try:
-            return _checked_search(
-                experiment,
-                fixed,
-                effort,
-                Contest(record, (seed, index), share, _prefixed(progress, name)),
-                index,
-            )
+            return _checked_search(experiment, fixed, effort, contest, index)
         except PwlnnError as error:
             return error
 
@@ -180,16 +175,14 @@ def _checked_search(
     record = contest.record
     choices = fixed.choices(record, index, experiment.saturation(index))
     check_room(experiment, record, choices)
-    immediate = choices.linear(
-        1, 1, [1] * len(experiment.inputs)
-    ).feedthrough  # The user has asked for lag 0.
+    # An input acts at lag 0 here only if the user has asked for that.
+    immediate = choices.linear(1, 1, [1] * len(experiment.inputs)).feedthrough
     if not immediate:
         check_not_controller(experiment, record, index)
     found = search(contest, choices, effort)
     if not immediate:
         check_not_inverse(experiment, found, index)
-    tried = len(contest.tried)
-    return found, check_explained(experiment, contest, found, index), tried
+    return found, check_explained(experiment, contest, found, index), len(contest.tried)
 
 
 def _prefixed(progress: Progress, name: str) -> Progress:

@@ -19,8 +19,6 @@ from pwlnn.signals.data import runs
 
 MOST_ALTERNATIVES = 20
 POOR_FIT = 60.0
-FORCED_MISFIT = 0.1
-"""The error beyond the noise, in standard deviations, that casts doubt on a structure that the user gave."""
 FAR = 20.0
 """An output that cannot run away (stable and linear), or is meant to (an integrator), is clamped only this
 many times its range beyond the data."""
@@ -49,7 +47,7 @@ def assemble(experiment: Experiment, found: list[Found], origin: Origin, doubts:
             f"With the given {' and '.join(given)}, the model leaves much of {output.name} unexplained, so a "
             "controller's margins may not hold on the plant. Compare with a model that is free to choose."
             for output, one in zip(experiment.outputs, found, strict=True)
-            if one.chosen.error**2 - one.record.noise**2 > FORCED_MISFIT**2
+            if one.misfits
         ]
     return Model(
         equation,

@@ -63,11 +63,8 @@ def good_starts(contest: Contest, chosen: Candidate, linear: Fit, most: int, bud
         better = {
             old: min(old, new, key=lambda fit: fit.error) for old, new in zip(behind, tried.fits, strict=True)
         }
-        idle = (
-            idle + 1
-            if np.mean([(new.error + 1e-300) / (old.error + 1e-300) for old, new in better.items()]) > 0.98
-            else 0
-        )
+        left = np.mean([(new.error + 1e-300) / (old.error + 1e-300) for old, new in better.items()])
+        idle = idle + 1 if left > 0.98 else 0
         trained = Candidate(tuple(better.get(fit, fit) for fit in trained.fits), contest.record)
     # A bend at the edge of the data costs nothing in training, and can send a start far off just beyond it.
     # So a start is judged by its error, and by how far it strays from the others under another input.

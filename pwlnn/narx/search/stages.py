@@ -42,6 +42,8 @@ ALL_FOLDS_ROWS = 15_000
 BUDGET, BUDGET_PER_ROW, SEARCH_SHARE = 2.5, 7e-4, 0.55
 """The work for one output at an effort of 1, and the share that choosing its structure may take."""
 NEURONS_MUST_GAIN = 0.07
+MISFIT = 0.1
+"""An error beyond the noise, in standard deviations, that casts doubt on the structure."""
 MOST_STARTS = 17
 """Good starts that a model keeps as its alternatives."""
 
@@ -65,6 +67,11 @@ class Found:
     merged: int
     steepest: float
     increments: Increments | None = None
+
+    @property
+    def misfits(self) -> bool:
+        """Whether much more than the sensor's noise is left unexplained."""
+        return self.chosen.error**2 - self.record.noise**2 > MISFIT**2
 
 
 def search(contest: Contest, choices: Choices, effort: Effort) -> Found:
@@ -129,17 +136,16 @@ def _search(
     if chosen is None:
         contest.record = _for_linear_models(everything)
         alternatives = [*_credible(linear), *equally_good(contest, choices, plain)]
-        alternatives += hidden_delays(everything, plain) if is_stepped(everything) else []
-        return Found(everything, plain, plain, baseline, baseline, alternatives + steep, 1, ratio)
+        alternatives += hidden_delays(everything, plain) + steep if is_stepped(everything) else []
+        return Found(everything, plain, plain, baseline, baseline, alternatives, 1, ratio)
     ensemble = _finish(contest, choices, chosen, plain, effort, (1 - SEARCH_SHARE) * budget)
     alternatives = ensemble.good[:MOST_STARTS]
     if is_stepped(everything):
         # A few steps can leave the dead time open, and between their levels the neurons' slopes are a guess.
         others = equally_good(contest, choices, ensemble.good[0])
         alternatives += sorted(others, key=lambda fit: fit.structure.terms[:, 1].sum())[-1:]
-        alternatives += hidden_delays(everything, ensemble.good[0]) + steep * (
-            everything.changes < FEW_CHANGES
-        )
+        alternatives += hidden_delays(everything, ensemble.good[0])
+        alternatives += steep if everything.changes < FEW_CHANGES else []
     return Found(everything, ensemble.fit, plain, chosen, baseline, alternatives, ensemble.merged, ratio)
 
 

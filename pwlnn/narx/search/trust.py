@@ -31,9 +31,8 @@ LEAST_TIME_CONSTANTS = 8
 """The length that a log of few moves needs, unless it starts at rest."""
 BLIND = 10
 """Rows of dead time that missing outputs may hide before the evidence counts as thin."""
-MISFIT, UNEVEN = 0.1, 1.2
-"""A few steps give only a rough model if they leave this error beyond the noise, in standard deviations, or if
-one has this many times the average gain."""
+UNEVEN = 1.2
+"""A few steps give only a rough model if one has this many times the average gain."""
 BEATS_DECOYS, ROUTS_DECOYS, NEAR_DECOYS = 0.85, 0.33, 0.5
 """The model's error over the decoys': enough beside other evidence; enough alone; and thin evidence above it."""
 
@@ -115,8 +114,7 @@ def check_explained(experiment: Experiment, contest: Contest, found: Found, outp
 
 def _thinness(found: Found, name: str, doubts: tuple[str, ...], near_decoys: bool) -> Doubts:
     """`doubts`, and any reason why the evidence is thin."""
-    misfit = found.chosen.error**2 - found.record.noise**2 > MISFIT**2
-    if found.record.has_few_steps and (misfit or found.steepest > UNEVEN):
+    if found.record.has_few_steps and (found.misfits or found.steepest > UNEVEN):
         thin = (
             f"{name} does not answer all the steps alike: the plant is nonlinear or disturbed, and so few steps "
             "cannot show how. Log more of them, up and down."
@@ -153,7 +151,7 @@ def _against_decoys(contest: Contest, found: Found) -> float:
     The decoys are the real inputs, shifted and played at another speed, forwards or backwards.
     """
     record, shape = found.chosen.record.thinned(4000), found.linear.structure
-    rows, errors = np.arange(len(record.u)), []
+    contest, rows, errors = contest.on(record), np.arange(len(record.u)), []
     for shift, speed in ((0.21, 0.71), (0.43, -1.37), (0.67, 1.19), (0.89, -0.83)):
         contest.record = replace(
             record, u=record.u[(shift * len(rows) + speed * rows).astype(int) % len(rows)]

@@ -133,9 +133,8 @@ def unroll(name: str, raw: Vector, cycles: tuple[float, ...]) -> Clock:
     if not (steps > 0).any():
         return Clock(name, np.where(usable, raw, np.nan))
     step = float(np.median(steps[steps > 0]))
-    near = 3 * max(
-        step, float(np.quantile(np.abs(steps), 0.9, method="lower"))
-    )  # No ordinary step is longer.
+    # No ordinary step is longer than this.
+    near = 3 * max(step, float(np.quantile(np.abs(steps), 0.9, method="lower")))
 
     carry = np.zeros(len(steps))
     for cycle in cycles:
