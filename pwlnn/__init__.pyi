@@ -7,7 +7,7 @@ from .controllers.pid.cascade import with_inner_loop as with_inner_loop
 from .controllers.pid.law import PID as PID
 from .controllers.pid.loops import tune_loops as tune_loops
 from .controllers.pid.tune import tune as tune, tune_pid as tune_pid
-from .controllers.pid.tuning import Tuning as Tuning
+from .controllers.pid.evidence import Tuning as Tuning
 from .controllers.predictive.mpc import MPC as MPC
 from .controllers.predictive.tune import tune_mpc as tune_mpc
 from .controllers.present.assessment import assess as assess

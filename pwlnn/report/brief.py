@@ -9,10 +9,10 @@ import numpy as np
 
 from pwlnn.controllers.closed_loop import simulate_loop
 from pwlnn.controllers.loop_run import LoopRun
+from pwlnn.controllers.pid.evidence import Entry, Tuning
 from pwlnn.controllers.pid.in_block import as_run
 from pwlnn.controllers.pid.options import OPTIMAL
 from pwlnn.controllers.pid.tune import retuned
-from pwlnn.controllers.pid.tuning import Entry, Tuning
 from pwlnn.controllers.present.assessment import Assessment
 from pwlnn.controllers.present.replay import unclamped
 from pwlnn.errors import OptionError, TuningError
@@ -36,8 +36,8 @@ class Brief:
 
     @cached_property
     def plant(self) -> Characteristics:
-        assert self.tuning.curve is not None and self.tuning.task.levels is not None
-        return characterise(self.tuning.curve.loop, self.tuning.task.levels)
+        assert self.tuning.curve is not None and self.tuning.spec.levels is not None
+        return characterise(self.tuning.curve.loop, self.tuning.spec.levels)
 
     @cached_property
     def paces(self) -> dict[str, Tuning]:
@@ -48,7 +48,7 @@ class Brief:
                 found[name] = normal
             elif self.alone and normal.options.method == OPTIMAL and not normal.options.band:
                 with suppress(TuningError):
-                    other = retuned(normal, round(1 + share * (normal.problem.nominal.bound - 1), 2))
+                    other = retuned(normal, round(1 + share * (normal.criteria.nominal.bound - 1), 2))
                     if np.sign(share - 1) * (1 - other.entry.load_iae / normal.entry.load_iae) > DIFFERS:
                         found[name] = other
         return found
@@ -69,7 +69,7 @@ class Brief:
         if (
             options.band and options.upset and pid.limits
         ):  # The whole upset, the way that the actuator has room.
-            model, resting = unclamped(model), self.tuning.task.levels[1, self.plant.loop.drive]  # type: ignore[index]
+            model, resting = unclamped(model), self.tuning.spec.levels[1, self.plant.loop.drive]  # type: ignore[index]
             start = level = float(np.mean(options.setpoints or options.band))
             load = np.copysign(options.upset, resting - np.mean(pid.limits))
         test = simulate_loop(model, as_run(pid, model.dt), levels=[level], y0=start, load=load)
@@ -94,10 +94,10 @@ class Brief:
     def if_certain(self) -> float:
         """The error after a load step if the plant were known to be the likeliest, over what it is."""
         tuning = self.tuning
-        if len(tuning.problem.cases) > len(tuning.task.own):  # Some draws had to be held.
+        if len(tuning.criteria.cases) > len(tuning.spec.own):  # Some draws had to be held.
             with suppress(TuningError, OptionError):
-                certain = replace(tuning, task=replace(tuning.task, draws=None))
-                return retuned(certain, tuning.problem.nominal.bound).entry.load_iae / tuning.entry.load_iae
+                certain = replace(tuning, spec=replace(tuning.spec, draws=None))
+                return retuned(certain, tuning.criteria.nominal.bound).entry.load_iae / tuning.entry.load_iae
         return 1.0
 
     def summary(self) -> dict[str, Any]:

@@ -170,7 +170,7 @@ def next_log(brief: Brief) -> str:
     """The experiment that would earn better gains, if one would."""
     if brief.if_certain > WORTHWHILE:
         return ""
-    plant, levels = brief.plant, brief.tuning.task.levels
+    plant, levels = brief.plant, brief.tuning.spec.levels
     assert levels is not None
     loop, dead = plant.loop, plant.values["dead_time"][0].max()
     lags, short = plant.values.get("time_constant", np.zeros((1, 1)))[0], 1 / brief.tuning.margins.crossover

@@ -6,9 +6,9 @@ from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
+from pwlnn.controllers.pid.evidence import Tuning
 from pwlnn.controllers.pid.law import PID
 from pwlnn.controllers.pid.options import Options
-from pwlnn.controllers.pid.tuning import Tuning
 from pwlnn.controllers.predictive.evidence import Gain, MPCTuning
 from pwlnn.controllers.predictive.mpc import MPC
 from pwlnn.controllers.present.assessment import Assessment
@@ -36,7 +36,7 @@ class Findings:
     `validation` is on `logs`, which the model was trained on: the held-out scores are `model.held_out`.
     Where it is None, `unvalidated` says why. `refusal` says why there is no controller, or no bundle.
     A `predictive` tuning takes the place of the `tunings`, and `instead` then says why, unless it was asked for.
-    Beside `tunings`, `mpc_gain` says what one would gain.
+    If it was, `mpc_gain` says what it gains over PIDs.
     `presents` has, for each loop, the gains now in use if they are known.
     """
 

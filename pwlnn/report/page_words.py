@@ -5,9 +5,9 @@ import math
 import numpy as np
 
 from pwlnn.controllers.margins import Margins
+from pwlnn.controllers.pid.evidence import Tuning
 from pwlnn.controllers.pid.forms import gain_unit
 from pwlnn.controllers.pid.law import PID
-from pwlnn.controllers.pid.tuning import Tuning
 from pwlnn.controllers.predictive.evidence import MPCTuning
 from pwlnn.models.model import Input, Model, Output
 from pwlnn.report.findings import Findings

@@ -9,10 +9,10 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Circle
 
 from pwlnn.controllers.loop_run import LoopRun
+from pwlnn.controllers.pid.evidence import Comparison, Tuning
 from pwlnn.controllers.pid.forms import gain_units
 from pwlnn.controllers.pid.law import PID
 from pwlnn.controllers.pid.linear import controller_response, derivative_operator
-from pwlnn.controllers.pid.tuning import Comparison, Tuning
 from pwlnn.report.canvas import BLUE, GREY, VERMILION, draw
 from pwlnn.report.local_plots import ABOVE
 from pwlnn.report.log_plots import envelope
@@ -72,7 +72,7 @@ def draw_runs(runs: Sequence[LoopRun], output: Axes, actuator: Axes) -> None:
 
 @draw.register
 def _tuning(tuning: Tuning, figure: Figure) -> None:
-    pid, ranged = tuning.pid, len(tuning.problem.points) > 1
+    pid, ranged = tuning.pid, len(tuning.criteria.points) > 1
     heights = [2.5] * pid.scheduled + [3.2] + [4.4 if tuning.run else 2.8]
     figure.set_size_inches(10, sum(heights))
     *top, middle, bottom = figure.subfigures(len(heights), 1, height_ratios=heights, squeeze=False)[:, 0]
@@ -91,9 +91,9 @@ def _tuning(tuning: Tuning, figure: Figure) -> None:
 
 
 def _nyquist(tuning: Tuning, axes: Axes) -> None:
-    problem = tuning.problem
-    loops, own = problem.loops(tuning.pid.gains_at(problem.points)), len(problem.nominal.at)
-    spread = tuning.task.draws.loops(tuning.pid) if tuning.task.draws else loops[:0]
+    criteria = tuning.criteria
+    loops, own = criteria.loops(tuning.pid.gains_at(criteria.points)), len(criteria.nominal.at)
+    spread = tuning.spec.draws.loops(tuning.pid) if tuning.spec.draws else loops[:0]
     spread = spread[np.argsort(np.abs(1 + spread).min(axis=1))[:: len(spread) // MOST_CURVES + 1]]
     loops, spread = (np.where(np.abs(some) < 6, some, np.nan) for some in (loops, spread))
     for some, colour, width, label in (
@@ -120,7 +120,7 @@ def _nyquist(tuning: Tuning, axes: Axes) -> None:
 def _peaks(tuning: Tuning, axes: Axes) -> None:
     y, own = tuning.sensitivity_peaks(tuning.pid)
     axes.plot(y, own, color=BLUE, label=tuning.pid.kind)
-    if draws := tuning.task.draws:
+    if draws := tuning.spec.draws:
         axes.plot(
             draws.points, draws.peaks(tuning.pid), "v", color=BLUE, alpha=0.5, label="with 95% probability"
         )
@@ -129,13 +129,13 @@ def _peaks(tuning: Tuning, axes: Axes) -> None:
             y, tuning.sensitivity_peaks(tuning.fixed)[1], color=VERMILION, label=f"best {tuning.fixed.kind}"
         )
     axes.axhline(tuning.options.ms, color=GREY, linestyle="--", label="bound")
-    axes.set(xlabel=tuning.task.blank.schedule_signal.label, ylabel="Ms", ylim=(1, None))
+    axes.set(xlabel=tuning.spec.blank.schedule_signal.label, ylabel="Ms", ylim=(1, None))
     axes.legend(**ABOVE)
 
 
 def _sensitivities(tuning: Tuning, axes: Axes) -> None:
-    omega, dt = tuning.problem.omega, tuning.problem.dt
-    loop = tuning.problem.response[0] * controller_response(
+    omega, dt = tuning.criteria.omega, tuning.criteria.dt
+    loop = tuning.criteria.response[0] * controller_response(
         tuning.pid.table[0], derivative_operator(omega, dt)
     )
     axes.semilogx(omega, 1 / np.abs(1 + loop), label="|S|")
@@ -147,7 +147,7 @@ def _sensitivities(tuning: Tuning, axes: Axes) -> None:
 
 def _linear_steps(tuning: Tuning, setpoint: Axes, load: Axes) -> None:
     pid = tuning.pid
-    runs = tuning.problem.runs(np.zeros(1), pid.table)
+    runs = tuning.criteria.runs(np.zeros(1), pid.table)
     steps = (
         runs.outputs(pid.table, 1.0, 0.0, pid.setpoint_weight, pid.setpoint_lag),
         runs.outputs(pid.table, 0.0, 1.0),

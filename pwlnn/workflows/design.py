@@ -103,6 +103,7 @@ def design(
         present: The gains in use, as `assess` takes them. By default, those that a log with set points shows.
         options: Those of `identify`, of `tune_pid` or `tune_mpc`, and of `export`. `controller` is "pid" or
             "mpc". By default it is a PID for each output, or one predictive controller if no PIDs can serve.
+            With "mpc", the result says what that gains over PIDs.
 
     Raises:
         IdentificationError: No model explains an output. Nothing is written or moved, as after any bad input.
@@ -160,7 +161,11 @@ def check_options(log: Data, present: PID | Typed | None = None, **options: Any)
 def _tuned(result: Design, choice: Choice, present: PID | Typed | None, progress: Progress) -> Design:
     model, options = result.model, result.options
     if choice.predictive:
-        return replace(result, predictive=choice.tuned_mpc(model, options))
+        result = replace(result, predictive=(predictive := choice.tuned_mpc(model, options)))
+        with suppress(TuningError, OptionError):  # No PID loops can serve, or they cannot follow its options.
+            pids = [one.pid for one in tune_loops(model, **vars(options))]
+            return replace(result, mpc_gain=predictive.gain_over(pids))
+        return result
     try:
         tunings = tune_loops(model, **vars(options) | band_from_logs(model, result.logs, options))
     except TuningError as refusal:
@@ -172,12 +177,7 @@ def _tuned(result: Design, choice: Choice, present: PID | Typed | None, progress
         except (TuningError, OptionError):
             raise refusal from None
     presents = tuple(assess_beside(model, one, one.options, present, result.logs) for one in tunings)
-    result = replace(result, tunings=tunings, presents=presents)
-    if not (choice.controller or options.block or options.band) and len(tunings) == len(model.outputs):
-        progress("Comparing with a predictive controller")
-        with suppress(TuningError, OptionError):  # The PIDs stand all the same.
-            result = replace(result, mpc_gain=choice.tuned_mpc(model, options).gain_over(result.pids))
-    return result
+    return replace(result, tunings=tunings, presents=presents)
 
 
 def _write(result: Design, folder: Path, progress: Progress, exporting: dict[str, Any]) -> Design:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from pwlnn.controllers.pid.block_task import installation
+from pwlnn.controllers.pid.for_block import installation
 from pwlnn.controllers.pid.law import PID
 from pwlnn.controllers.pid.loops import tune_loops
 from pwlnn.controllers.pid.options import Options

@@ -68,11 +68,11 @@ def log():
     return pwlnn.plants.VALVE.log(rows=1500)
 
 
-def test_design_says_what_a_predictive_controller_would_gain(log):
-    result = pwlnn.design(log, effort="quick", jobs=1, limits=(0, 100))
+def test_design_says_what_a_predictive_controller_gains(log):
+    result = pwlnn.design(log, effort="quick", jobs=1, limits=(0, 100), controller="mpc")
     gain = result.summary()["mpc_gain"]
-    assert result.mpc is None and gain["ahead"] < gain["follow"] < 1
-    assert "--controller mpc" in BeautifulSoup(result.to_html(), "html.parser").text
+    assert result.mpc and gain["ahead"] < gain["follow"] < 1
+    assert "of the PID's IAE" in BeautifulSoup(result.to_html(), "html.parser").text
 
 
 def test_design_takes_a_predictive_controller_if_no_pid_can_serve(log, tmp_path, monkeypatch):

@@ -13,11 +13,11 @@ import numpy as np
 
 from pwlnn.arrays import Matrix, Response, Vector
 from pwlnn.controllers.pid.closed_responses import Steps, bandwidths, product, sensitivity
+from pwlnn.controllers.pid.criteria import interpolate, spaced
 from pwlnn.controllers.pid.feedforward import Feedforward
 from pwlnn.controllers.pid.law import PID
 from pwlnn.controllers.pid.linear import controller_response, derivative_operator
 from pwlnn.controllers.pid.notch import filter_response
-from pwlnn.controllers.pid.problem import interpolate, spaced
 from pwlnn.controllers.pid.rests import measured_inputs, places_of
 from pwlnn.models.levels import data_box
 from pwlnn.models.loop import wired

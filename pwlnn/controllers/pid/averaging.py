@@ -8,11 +8,11 @@ of D moves it by at most D/2 times the total variation of y. So the band holds f
 import numpy as np
 
 from pwlnn.arrays import Matrix
+from pwlnn.controllers.pid.criteria import Criteria
 from pwlnn.controllers.pid.law import PID
 from pwlnn.controllers.pid.methods import weighted
 from pwlnn.controllers.pid.options import Options
-from pwlnn.controllers.pid.problem import Problem
-from pwlnn.controllers.pid.task import Task
+from pwlnn.controllers.pid.specification import Specification
 from pwlnn.errors import OptionError, TuningError
 from pwlnn.models.levels import sampled_levels
 
@@ -22,13 +22,13 @@ TRIED = np.geomspace(0.02, 4, 25)
 """Values of kp, over what proportional action alone would need. A tank that drains may need next to none."""
 
 
-def upset_of(task: Task, options: Options) -> float:
+def upset_of(spec: Specification, options: Options) -> float:
     """The range of the loads, in the actuator's units. It must have met those in the log, and so bounds them."""
     if options.upset is not None:
         return options.upset
-    if task.curve is None:
+    if spec.curve is None:
         raise OptionError("Give `upset=`: the largest change of the load, in the actuator's units.")
-    loop = task.curve.loop
+    loop = spec.curve.loop
     return float(np.ptp(np.quantile(sampled_levels(loop.model)[:, loop.drive], [0.02, 0.98])))
 
 
@@ -55,32 +55,32 @@ def band_words(pid: PID, options: Options) -> str:
     )
 
 
-def calmest(task: Task, problem: Problem, options: Options) -> PID:
-    room, upset, knots = (1 - SPARE) * room_of(options), upset_of(task, options), np.zeros(1)
-    leaks = (-problem.nominal.processes.poles.real.max(axis=1)).clip(0)
-    slopes = np.abs(problem.responses[0][:, 0] * (1j * problem.omega[0] + leaks))
+def calmest(spec: Specification, criteria: Criteria, options: Options) -> PID:
+    room, upset, knots = (1 - SPARE) * room_of(options), upset_of(spec, options), np.zeros(1)
+    leaks = (-criteria.nominal.processes.poles.real.max(axis=1)).clip(0)
+    slopes = np.abs(criteria.responses[0][:, 0] * (1j * criteria.omega[0] + leaks))
 
     def gains(kp: float) -> Matrix:
         ki = np.min((leaks + slopes * kp) ** 2 / (4 * slopes))
-        return problem.sign * np.array([[kp, ki, 0.0, 0.0]])
+        return criteria.sign * np.array([[kp, ki, 0.0, 0.0]])
 
     def swing(kp: float) -> float:
-        y = problem.runs(knots, gains(kp)).outputs(gains(kp), 0.0, 1.0)
+        y = criteria.runs(knots, gains(kp)).outputs(gains(kp), 0.0, 1.0)
         return upset * float(np.abs(np.diff(y, append=0.0)).sum(axis=-1).max()) / 2
 
     def holds(kp: float) -> bool:
-        within = problem.tightest(np.repeat(gains(kp), len(problem.points), axis=0))[0].min() >= 0
-        return bool(within) and not len(problem.unstable_at(knots, gains(kp))) and swing(kp) <= room
+        within = criteria.tightest(np.repeat(gains(kp), len(criteria.points), axis=0))[0].min() >= 0
+        return bool(within) and not len(criteria.unstable_at(knots, gains(kp))) and swing(kp) <= room
 
     kp = next(filter(holds, upset / room * TRIED), None)
     if kp is None:
         raise TuningError(
-            f"No calm PI with Ms and Mt within {options.ms:g} holds {task.blank.output.name} in the band through "
-            f"an upset of {upset:.3g} in {task.blank.input.name}. Give a wider `band=` or a smaller `upset=`, or "
+            f"No calm PI with Ms and Mt within {options.ms:g} holds {spec.blank.output.name} in the band through "
+            f"an upset of {upset:.3g} in {spec.blank.input.name}. Give a wider `band=` or a smaller `upset=`, or "
             "leave the band out to hold the level as tightly as can be."
         )
     for halving in range(1, 6):
         less = kp / (TRIED[1] / TRIED[0]) ** 0.5**halving
         kp = less if holds(less) else kp
     # A step of the set point should not kick the outflow either.
-    return weighted(task, problem, knots, gains(kp), options.setpoint_weight or 0.0)
+    return weighted(spec, criteria, knots, gains(kp), options.setpoint_weight or 0.0)

@@ -8,9 +8,9 @@ import numpy as np
 
 from pwlnn.arrays import Indices, Mask, Matrix, Vector
 from pwlnn.controllers.margins import KNOWN_PHASE, frequencies, stable
+from pwlnn.controllers.pid.criteria import Cases, distance
 from pwlnn.controllers.pid.law import PID
 from pwlnn.controllers.pid.linear import Gains, controller_response, derivative_operator
-from pwlnn.controllers.pid.problem import Cases, distance
 from pwlnn.models.process import Processes, Response
 from pwlnn.models.spread import CREDIBLE
 

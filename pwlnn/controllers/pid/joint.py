@@ -16,14 +16,14 @@ import numpy as np
 
 from pwlnn.arrays import Indices, Matrix, Vector
 from pwlnn.controllers.pid.closed_responses import Steps, bandwidths, product, sensitivity
+from pwlnn.controllers.pid.criteria import interpolate
+from pwlnn.controllers.pid.evidence import Tuning
 from pwlnn.controllers.pid.law import PID
 from pwlnn.controllers.pid.linear import controller_response
 from pwlnn.controllers.pid.methods import PAYS, SAME_GAIN
-from pwlnn.controllers.pid.problem import interpolate
 from pwlnn.controllers.pid.responses import LAGS, MAX_OVERSHOOT
-from pwlnn.controllers.pid.task import LOOSE
+from pwlnn.controllers.pid.specification import LOOSE
 from pwlnn.controllers.pid.together import Together
-from pwlnn.controllers.pid.tuning import Tuning
 from pwlnn.models.levels import data_box
 
 COSTED, BANDS, ROUNDS = 4, 12, 8
@@ -67,7 +67,7 @@ class _Search:
         self.start, self.low, self.high = np.zeros((3, len(tunings), 5))
         self.shapes, self.shares = [], []
         for i, one in enumerate(tunings):
-            table, (_, least, most) = one.pid.table, one.problem.filters
+            table, (_, least, most) = one.pid.table, one.criteria.filters
             terms = 2 + (derivative and table[:, 2].all())
             logs = np.log(np.abs(table[:, :terms]))
             self.start[i, :terms], self.low[i, :terms], self.high[i, :terms] = (
@@ -75,7 +75,7 @@ class _Search:
                 -np.inf,
                 np.inf,
             )
-            if terms == 3 and one.task.noise_gain and least < most:
+            if terms == 3 and one.spec.noise_gain and least < most:
                 self.low[i, 3], self.high[i, 3] = math.log(least), math.log(most)
                 self.start[i, 3] = (
                     np.log(table[:, 2] / table[:, 0] / table[:, 3]).mean().clip(*np.log([least, most]))
@@ -89,8 +89,8 @@ class _Search:
         found = []
         for i, (one, shape) in enumerate(zip(self.tunings, self.shapes, strict=True)):
             table = np.zeros((len(shape), 4))
-            table[:, : shape.shape[1]] = one.problem.sign * np.exp(x[i, : shape.shape[1]] + x[i, 4] * shape)
-            found.append(one.problem.filters.applied(table, np.exp(x[i, 3]) if self.free[i, 3] else None))
+            table[:, : shape.shape[1]] = one.criteria.sign * np.exp(x[i, : shape.shape[1]] + x[i, 4] * shape)
+            found.append(one.criteria.filters.applied(table, np.exp(x[i, 3]) if self.free[i, 3] else None))
         return found
 
     def gains(self, x: Matrix) -> Matrix:
@@ -107,11 +107,11 @@ class _Search:
         plant, controllers = together.response[self.costed], together.controllers(gains, self.costed)
         closed = sensitivity(plant, controllers)
         iae = steps.iae(np.moveaxis(product(closed, plant), 1, -1)) * self.scale
-        noise = np.abs(controllers[..., None] * closed) ** 2 @ [one.task.noise**2 for one in self.tunings]
+        noise = np.abs(controllers[..., None] * closed) ** 2 @ [one.spec.noise**2 for one in self.tunings]
         power = np.gradient(together.omega) @ noise * together.groups[0].dt / math.pi
         quiet = [
-            0.5 * np.log((one.task.noise_gain * one.task.noise) ** 2 / power[:, i])
-            for i, one in enumerate(self.tunings) if one.task.noise_gain
+            0.5 * np.log((one.spec.noise_gain * one.spec.noise) ** 2 / power[:, i])
+            for i, one in enumerate(self.tunings) if one.spec.noise_gain
         ]  # fmt: skip
         least = 1 / np.where(self.cases < len(together.levels), self.bound, LOOSE * self.bound)
         room = together.clearances(gains, self.cases).reshape(len(least), BANDS, -1, len(x)).min(axis=2)

@@ -9,16 +9,16 @@ import numpy as np
 from pwlnn.controllers.closed_loop import CALM, LARGEST_LOAD, simulate_loops
 from pwlnn.controllers.loop_run import LoopRun
 from pwlnn.controllers.pid.anticipation import with_feedforward
+from pwlnn.controllers.pid.evidence import Tuning
 from pwlnn.controllers.pid.in_block import as_run
 from pwlnn.controllers.pid.joint import holds, tuned_jointly, weighted_together
 from pwlnn.controllers.pid.law import PID
 from pwlnn.controllers.pid.options import OPTIMAL, Options
-from pwlnn.controllers.pid.posing import DRIFTS
 from pwlnn.controllers.pid.responses import MAX_OVERSHOOT
 from pwlnn.controllers.pid.rests import measured_inputs
+from pwlnn.controllers.pid.specify import DRIFTS
 from pwlnn.controllers.pid.together import INTERACTION, Together
 from pwlnn.controllers.pid.tune import AT_REST, RETREATS, WEIGHT_STEP, tune
-from pwlnn.controllers.pid.tuning import Tuning
 from pwlnn.errors import OptionError, TuningError
 from pwlnn.models.levels import data_box
 from pwlnn.models.loop import has_one_loop, index_of
@@ -102,7 +102,7 @@ def _jointly(together: Together, tunings: Sequence[Tuning], options: Options) ->
         runs = [_tested(together, pids, i, options.setpoint_weight is None) for i in range(len(pids))]
         if all(run.late_error < AT_REST and not run.clamped for run in runs):
             if options.anticipates:
-                quiet = [one.task.noise_gain for one in tunings]
+                quiet = [one.spec.noise_gain for one in tunings]
                 pids = with_feedforward(together.model, pids, together.levels, together.omega, quiet)
             note = f"The loops did not settle together, so the bound on Ms is lowered to {bound:.3g}."
             return _grouped(together, tunings, pids, runs, (note,) * (share < 1))
@@ -169,8 +169,8 @@ def _grouped(
     group = hashlib.sha256(b"".join(pid.table.tobytes() for pid in pids)).hexdigest()[:16]
     closed, found = together.margins(pids), []
     for tuning, pid, run, peak in zip(tunings, pids, runs, together.ms_95(pids).tolist(), strict=True):
-        alone = tuning.task.ms_95(pid)
-        own = pid.warnings if tuning.options.method != OPTIMAL else tuning.task.notes
+        alone = tuning.spec.ms_95(pid)
+        own = pid.warnings if tuning.options.method != OPTIMAL else tuning.spec.notes
         held = [DRIFTS.format(one.output.name) for one in pids]
         warnings = (*(note for note in own if note not in held), *notes)
         pid = replace(pid, group=group, ms_95=alone and max(alone, peak), warnings=warnings)

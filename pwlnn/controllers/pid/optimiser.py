@@ -1,7 +1,7 @@
 """The gains with the least load IAE under a bound on Ms and Mt, for a fixed controller or a schedule.
 
     minimise    the mean over the operating points of log IAE, plus a little for a schedule's roughness
-    subject to  the bounds of the `Problem`, and its limit on the sensor noise at the actuator
+    subject to  the bounds of the `Criteria`, and its limit on the sensor noise at the actuator
 
 The variables are the logarithms of the gains at the knots, so no scale of time or gain matters. A scan
 over crossover frequencies and shapes finds a stable start, and SLSQP goes on from there. It sees the
@@ -18,8 +18,8 @@ import numpy as np
 
 from pwlnn.arrays import Indices, Matrix, Vector
 from pwlnn.controllers.margins import stable
+from pwlnn.controllers.pid.criteria import COSTED_POINTS, Criteria, distance, interpolate, spaced
 from pwlnn.controllers.pid.linear import Gains, controller_response
-from pwlnn.controllers.pid.problem import COSTED_POINTS, Problem, distance, interpolate, spaced
 from pwlnn.controllers.pid.responses import HORIZON
 from pwlnn.models.process import Response
 
@@ -42,7 +42,9 @@ _INTEGRAL_TIMES = (0.05, 0.2, 0.5, 1.2, 3.0, 8.0, 25.0)
 _DERIVATIVE_TIMES = ((0.1, 0.3), (0.8, 1.6, 3.0))
 
 
-def optimise(problem: Problem, knots: Vector, derivative: bool, start: Matrix | None = None) -> Matrix | None:
+def optimise(
+    criteria: Criteria, knots: Vector, derivative: bool, start: Matrix | None = None
+) -> Matrix | None:
     """The best gains (knots x 4), or None if none were found that meet the bounds and are stable.
 
     One knot gives a fixed controller.
@@ -52,22 +54,22 @@ def optimise(problem: Problem, knots: Vector, derivative: bool, start: Matrix | 
             starts: list[Matrix | None] = [start]
         else:
             starts = [
-                _scan(problem, knots, times, caution)
+                _scan(criteria, knots, times, caution)
                 for times in (_DERIVATIVE_TIMES if derivative else [(0.0,)])
             ]
         searches: list[_Search] = []
-        for search in (_Search(problem, knots, first) for first in starts if first is not None):
+        for search in (_Search(criteria, knots, first) for first in starts if first is not None):
             # Over many points a search is dear, and a start that begins behind hardly ever ends ahead.
-            if len(problem.points) == 1 or all(
+            if len(criteria.points) == 1 or all(
                 _failed(s) or search.first_cost < s.first_cost for s in searches
             ):
                 searches.append(search.run([done.best for done in searches if done.converged]))
         for search in sorted(searches, key=lambda search: search.least_cost):
             far = np.abs(search.best - search.start).max() > FAR  # Its runs and its bounds suited the start.
             if not _failed(search) and (far or not search.converged):
-                search = min(_Search(problem, knots, search.gains(search.best)).run(), search, key=_failed)
+                search = min(_Search(criteria, knots, search.gains(search.best)).run(), search, key=_failed)
             gains = search.gains(search.best)
-            if not _failed(search) and not len(problem.unstable_at(knots, gains)):
+            if not _failed(search) and not len(criteria.unstable_at(knots, gains)):
                 return gains
     return None
 
@@ -77,42 +79,42 @@ def _failed(search: "_Search") -> bool:
 
 
 def _scan(
-    problem: Problem, knots: Vector, derivative_times: Sequence[float], caution: float
+    criteria: Criteria, knots: Vector, derivative_times: Sequence[float], caution: float
 ) -> Matrix | None:
     """Stable gains for each knot on its own. `caution` tightens the bounds by that factor on Ms - 1."""
-    coarse = spaced(len(problem.omega), 100)
-    omega, s = problem.omega[coarse], problem.s[coarse]
+    coarse = spaced(len(criteria.omega), 100)
+    omega, s = criteria.omega[coarse], criteria.s[coarse]
     ti, td = np.array(list(product(_INTEGRAL_TIMES, derivative_times))).T
     shapes = np.column_stack([np.ones_like(ti), 1 / ti, td, td])
     picks = np.arange(1, len(omega) - 1, 3)
     units = (shapes[:, None] * omega[picks, None] ** np.array([0, 1, -1, -1])).reshape(-1, 4)
-    filters = problem.filters
-    units = filters.applied(units, max(4, filters.least) if problem.noise_gain else None)
+    filters = criteria.filters
+    units = filters.applied(units, max(4, filters.least) if criteria.noise_gain else None)
     unit_response, crossing = controller_response(units, s), np.tile(picks, len(shapes))
-    least = 1 / (1 + caution * (1 / problem.least - 1))
+    least = 1 / (1 + caution * (1 / criteria.least - 1))
 
     def shortfall(case: int | Indices, controllers: Response) -> Vector:
-        loops = problem.response[case][..., coarse] * controllers
+        loops = criteria.response[case][..., coarse] * controllers
         # Nyquist's count is a quick guess at stability, which spares most of the eigenvalue problems.
         below = (loops.imag < 0).astype(np.int8)
         turns = np.sum(np.diff(below) * (loops.real[:, 1:] < -1), axis=1) + below[:, 0] - 1
-        short = least[case] - distance(loops, problem.trusted[coarse], problem.blur[case][..., coarse]).min(
+        short = least[case] - distance(loops, criteria.trusted[coarse], criteria.blur[case][..., coarse]).min(
             axis=1
         )
-        return np.maximum(short, 0.0) + (turns < problem.growing[case] // 2)
+        return np.maximum(short, 0.0) + (turns < criteria.growing[case] // 2)
 
     found = []
     for knot in knots:
-        own = int(np.argmin(np.abs(problem.nominal.at - knot)))
-        cases = np.flatnonzero((problem.at == problem.at[own]) | (len(knots) == 1))
-        scale = problem.sign / np.abs(
-            problem.response[own, coarse[crossing]] * unit_response[np.arange(len(units)), crossing]
+        own = int(np.argmin(np.abs(criteria.nominal.at - knot)))
+        cases = np.flatnonzero((criteria.at == criteria.at[own]) | (len(knots) == 1))
+        scale = criteria.sign / np.abs(
+            criteria.response[own, coarse[crossing]] * unit_response[np.arange(len(units)), crossing]
         )
         candidates = units * np.column_stack([scale, scale, scale, np.ones_like(scale)])
         controllers = unit_response * scale[:, None]
         short = shortfall(own, controllers)
-        if problem.noise_gain:
-            short += np.maximum(0.1 * np.log(np.abs(controllers[:, -1]) / problem.noise_gain), 0.0)
+        if criteria.noise_gain:
+            short += np.maximum(0.1 * np.log(np.abs(controllers[:, -1]) / criteria.noise_gain), 0.0)
         # Only the cases that defeat the leading candidate are tried on all the candidates.
         for _ in range(6):
             order = np.lexsort((-np.abs(candidates[:, 1]), short))
@@ -121,7 +123,7 @@ def _scan(
                 break
             short = np.maximum(short, shortfall(cases[np.argmax(others)], controllers))
         for some in np.split(candidates[order[:200]], [1, 6, 40]):
-            holds = stable(problem.nominal.processes[own], Gains(some))
+            holds = stable(criteria.nominal.processes[own], Gains(some))
             if holds.any():
                 found.append(some[np.argmax(holds)])
                 break
@@ -133,19 +135,19 @@ def _scan(
 class _Search:
     """SLSQP's view: x holds log kp, log ki and perhaps log kd at each knot, and perhaps log(Td / tf)."""
 
-    def __init__(self, problem: Problem, knots: Vector, start: Matrix) -> None:
-        self.problem, self.count, self.terms = problem, len(knots), 3 if start[:, 2].any() else 2
+    def __init__(self, criteria: Criteria, knots: Vector, start: Matrix) -> None:
+        self.criteria, self.count, self.terms = criteria, len(knots), 3 if start[:, 2].any() else 2
         self.start = np.log(np.abs(start[:, : self.terms])).ravel()
         self.bounds = [(x - 7, x + 5) for x in self.start]
-        _, least, most = problem.filters
-        if self.terms == 3 and problem.noise_gain and least < most:
+        _, least, most = criteria.filters
+        if self.terms == 3 and criteria.noise_gain and least < most:
             ratio = np.clip(np.mean(start[:, 2] / start[:, 0] / start[:, 3]), least, most)
             self.start = np.append(self.start, math.log(ratio))
             self.bounds.append((math.log(least), math.log(most)))
-        self.to_points = interpolate(knots, np.eye(len(knots)), problem.points)
-        chosen = spaced(len(problem.nominal.at), COSTED_POINTS if self.count > 1 else FIXED_POINTS)
-        self.costed, self.response = problem.point_of[chosen], problem.response[chosen]
-        self.runs = problem.runs(knots, start, chosen)
+        self.to_points = interpolate(knots, np.eye(len(knots)), criteria.points)
+        chosen = spaced(len(criteria.nominal.at), COSTED_POINTS if self.count > 1 else FIXED_POINTS)
+        self.costed, self.response = criteria.point_of[chosen], criteria.response[chosen]
+        self.runs = criteria.runs(knots, start, chosen)
         self.best, self.least_cost, self.converged = self.start, math.inf, False
         self._last: tuple[bytes, float, Vector] = (b"", 0.0, self.start)
         with np.errstate(all="ignore"):
@@ -155,9 +157,9 @@ class _Search:
         """... x knots x 4."""
         gains = np.zeros((*x.shape[:-1], self.count, 4))
         sizes = np.exp(x[..., : self.count * self.terms])
-        gains[..., : self.terms] = self.problem.sign * sizes.reshape(*x.shape[:-1], self.count, self.terms)
+        gains[..., : self.terms] = self.criteria.sign * sizes.reshape(*x.shape[:-1], self.count, self.terms)
         ratio = np.exp(x[..., -1:]) if x.shape[-1] > self.count * self.terms else None
-        return self.problem.filters.applied(gains, ratio)
+        return self.criteria.filters.applied(gains, ratio)
 
     def roughness(self, x: Matrix) -> Matrix:
         logs = x[..., : self.count * self.terms].reshape(*x.shape[:-1], self.count, self.terms)
@@ -165,19 +167,19 @@ class _Search:
 
     def per_point(self, gains: Matrix) -> tuple[Matrix, Matrix]:
         """The cost and the room under the noise limit at each costed point."""
-        problem = self.problem
+        criteria = self.criteria
         # A filter much slower than the loop would only disguise proportional action as derivative action.
         disguise = 0.01 * (gains[..., 3] * HORIZON / (self.runs.steps * self.runs.processes.dt)) ** 2
         cost = (np.log(self.runs.load_iae(gains)) + np.log1p(disguise)) * self.count / len(self.costed)
-        if not problem.noise_gain:
+        if not criteria.noise_gain:
             return cost, np.zeros((*cost.shape[:-1], 0))
-        return cost, np.log(problem.noise_gain / problem.noise(self.response, gains))
+        return cost, np.log(criteria.noise_gain / criteria.noise(self.response, gains))
 
     def values(self, x: Vector) -> tuple[float, Vector]:
         """The cost, and the constraints, none of which may be negative."""
         if self._last[0] != x.tobytes():
-            problem, gains = self.problem, self.to_points @ self.gains(x)
-            room, self.worst, self.worst_frequency = problem.tightest(gains)
+            criteria, gains = self.criteria, self.to_points @ self.gains(x)
+            room, self.worst, self.worst_frequency = criteria.tightest(gains)
             costs, quiet = self.per_point(gains[self.costed])
             cost, constraints = float(costs.sum() + self.roughness(x)), np.append(room, quiet)
             if constraints.min() > -_SLACK and cost < self.least_cost:
@@ -188,12 +190,12 @@ class _Search:
     def slopes(self, x: Vector) -> tuple[Vector, Matrix]:
         """The derivatives of `values`, by differences. Each constraint keeps its case and its frequency."""
         self.values(x)
-        problem, moved = self.problem, np.vstack([x, x + _STEP * np.eye(len(x))])
+        criteria, moved = self.criteria, np.vstack([x, x + _STEP * np.eye(len(x))])
         gains = self.to_points @ self.gains(moved)
         at = self.worst_frequency
-        controllers = controller_response(gains[:, problem.point_of[self.worst]], problem.s[at, None])
-        loops = problem.response[self.worst, at] * controllers[..., 0]
-        room = distance(loops, problem.trusted[at], problem.blur[self.worst, at]).reshape(len(moved), -1)
+        controllers = controller_response(gains[:, criteria.point_of[self.worst]], criteria.s[at, None])
+        loops = criteria.response[self.worst, at] * controllers[..., 0]
+        room = distance(loops, criteria.trusted[at], criteria.blur[self.worst, at]).reshape(len(moved), -1)
 
         # A point depends on its own few gains only, so it takes fewer runs than there are variables.
         used = int(np.count_nonzero(gains[0, 0]))
@@ -229,8 +231,8 @@ class _Search:
             return latest[x.tobytes()]
 
         # SLSQP has one tolerance for the cost and the constraints. This scale lets it end inside the bounds.
-        tolerance = 1e-4 if len(self.problem.at) == 1 else 1e-3 * self.count
-        margin = _SLACK if len(self.problem.at) == 1 else 5e-4
+        tolerance = 1e-4 if len(self.criteria.at) == 1 else 1e-3 * self.count
+        margin = _SLACK if len(self.criteria.at) == 1 else 5e-4
         scale = tolerance / margin
         constraints = {
             "type": "ineq",

@@ -3,11 +3,11 @@
 import numpy as np
 
 from pwlnn.controllers.pid.closed_responses import bandwidths
+from pwlnn.controllers.pid.criteria import Criteria
 from pwlnn.controllers.pid.law import PID
 from pwlnn.controllers.pid.notch import Notch
 from pwlnn.controllers.pid.optimiser import optimise
-from pwlnn.controllers.pid.problem import Problem
-from pwlnn.controllers.pid.task import Task
+from pwlnn.controllers.pid.specification import Specification
 
 RINGING = 0.25
 """A mode with less damping than this is a resonance."""
@@ -17,10 +17,10 @@ WORTH = 0.8
 """A filter must bring the load IAE below this share of what it is without."""
 
 
-def best_notch(task: Task, problem: Problem, pid: PID, derivative: bool) -> Notch | None:
-    """Judged by fixed gains on the `problem` that gave `pid`. None if no filter promises enough."""
-    nominal, omega = problem.nominal, problem.omega
-    loops = problem.loops(pid.gains_at(problem.points))[: len(nominal.at)]
+def best_notch(spec: Specification, criteria: Criteria, pid: PID, derivative: bool) -> Notch | None:
+    """Judged by fixed gains on the `criteria` that gave `pid`. None if no filter promises enough."""
+    nominal, omega = criteria.nominal, criteria.omega
+    loops = criteria.loops(pid.gains_at(criteria.points))[: len(nominal.at)]
     poles = nominal.processes.poles
     ringing = (np.abs(poles.real) < RINGING * np.abs(poles)) & (poles.imag < 0.8 * omega[-1])
     ringing &= poles.imag > ABOVE * bandwidths(1 / (1 + loops), omega)[:, None]
@@ -35,10 +35,10 @@ def best_notch(task: Task, problem: Problem, pid: PID, derivative: bool) -> Notc
         float(np.median(np.abs(strongest.real / strongest))),
     )
     candidates = [Notch(frequency, width, min(damping / width, 0.5)) for width in (0.5, 1.5)]
-    best, least = None, WORTH * problem.load_iae(pid.law.knots, pid.table)
+    best, least = None, WORTH * criteria.load_iae(pid.law.knots, pid.table)
     for notch in (*candidates, Notch(frequency / 2, 0.7)):
-        cases = [case.behind(notch) for case in problem.cases]
-        filtered = Problem(cases[0], cases[1:], task.noise_gain)
+        cases = [case.behind(notch) for case in criteria.cases]
+        filtered = Criteria(cases[0], cases[1:], spec.noise_gain)
         gains = optimise(filtered, nominal.at[:1], derivative)
         if gains is not None and (cost := filtered.load_iae(nominal.at[:1], gains)) < least:
             best, least = notch, cost

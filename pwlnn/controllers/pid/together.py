@@ -15,10 +15,10 @@ from pwlnn.arrays import Indices, Mask, Matrix, Response, Vector
 from pwlnn.controllers.margins import KNOWN_PHASE, Margins, frequencies, margins, stable
 from pwlnn.controllers.multiloop import Diagonal, Multiloop
 from pwlnn.controllers.pid.closed_responses import product, sensitivity
+from pwlnn.controllers.pid.criteria import distance
 from pwlnn.controllers.pid.law import PID
 from pwlnn.controllers.pid.linear import Gains, controller_response, derivative_operator
 from pwlnn.controllers.pid.notch import Notch, filter_response
-from pwlnn.controllers.pid.problem import distance
 from pwlnn.controllers.pid.rests import places_of, rest_points, varied_rows
 from pwlnn.errors import ExportError, TuningError
 from pwlnn.models.loop import wired

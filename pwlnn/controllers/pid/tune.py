@@ -11,18 +11,18 @@ from pwlnn.controllers.closed_loop import simulate_loop
 from pwlnn.controllers.loop_run import LoopRun
 from pwlnn.controllers.pid.anticipation import with_feedforward
 from pwlnn.controllers.pid.averaging import calmest, upset_of
-from pwlnn.controllers.pid.block_task import pose_for_block
+from pwlnn.controllers.pid.criteria import Criteria
+from pwlnn.controllers.pid.evidence import Tuning, assess
+from pwlnn.controllers.pid.for_block import specify_for_block
 from pwlnn.controllers.pid.in_block import arriving, as_run
 from pwlnn.controllers.pid.law import PID
 from pwlnn.controllers.pid.linear import controller_response
 from pwlnn.controllers.pid.methods import PAYS, best_scheduled, by_rule, feasible, optimal, weighted
 from pwlnn.controllers.pid.options import OPTIMAL, Options
-from pwlnn.controllers.pid.posing import DRAWN_EVERY
-from pwlnn.controllers.pid.problem import Problem
 from pwlnn.controllers.pid.resonance import WORTH, best_notch
 from pwlnn.controllers.pid.responses import LAGS, MAX_OVERSHOOT
-from pwlnn.controllers.pid.task import LOOSE, Task
-from pwlnn.controllers.pid.tuning import Tuning, assess
+from pwlnn.controllers.pid.specification import LOOSE, Specification
+from pwlnn.controllers.pid.specify import DRAWN_EVERY
 from pwlnn.errors import TuningError
 from pwlnn.models.integrator import with_integrator
 from pwlnn.models.model import Model
@@ -88,24 +88,24 @@ def tune(plant: Any, options: Options) -> Tuning:
     with one_blas_thread():
         if options.band:
             return _averaging(plant, options)
-        task, options = pose_for_block(plant, options)
+        spec, options = specify_for_block(plant, options)
         try:
-            return _with_notch(_verified(best_scheduled(task, options), options))
+            return _with_notch(_verified(best_scheduled(spec, options), options))
         except TuningError:
-            if (narrowed := _narrowed(plant, task, options)) is None:
+            if (narrowed := _narrowed(plant, spec, options)) is None:
                 raise
         return _with_notch(_verified(best_scheduled(narrowed, options), options))
 
 
 def _with_notch(plain: Tuning) -> Tuning:
     """The same with a filter, if that pays on the whole model. Fixed gains may be typed where there is none."""
-    task, options, run = plain.task, plain.options, plain.run
-    if not (options.notch and options.optimises and task.curve and run) or options.fixed:
+    spec, options, run = plain.spec, plain.options, plain.run
+    if not (options.notch and options.optimises and spec.curve and run) or options.fixed:
         return plain
-    if (notch := best_notch(task, plain.problem, plain.pid, options.derivative)) is None:
+    if (notch := best_notch(spec, plain.criteria, plain.pid, options.derivative)) is None:
         return plain
     with suppress(TuningError):
-        filtered, model = _verified(task.behind(notch), options), task.curve.loop.model
+        filtered, model = _verified(spec.behind(notch), options), spec.curve.loop.model
         # The filter hides the ringing from the local models' IAE, but not from this test.
         test = simulate_loop(model, as_run(filtered.pid, model.dt), run.setpoint, load=run.load, y0=run.y0)
         if filtered.entry.load_iae < WORTH * plain.entry.load_iae and test.iae < run.iae:
@@ -113,19 +113,19 @@ def _with_notch(plain: Tuning) -> Tuning:
     return plain
 
 
-def _narrowed(plant: Any, task: Task, options: Options) -> Task | None:
+def _narrowed(plant: Any, spec: Specification, options: Options) -> Specification | None:
     """The widest part of a default range in which each point alone can be held, if that is not all of it."""
-    if options.setpoints is not None or options.method != OPTIMAL or not task.varies or task.blank.source:
+    if options.setpoints is not None or options.method != OPTIMAL or not spec.varies or spec.blank.source:
         return None
-    points = task.own[0].at[:: DRAWN_EVERY // 2]
-    alone = (Problem(replace(task.own[0][task.own[0].at == y], bound=options.ms)) for y in points)
-    holds = np.array([feasible(task, problem, options.derivative, scheduled=False) for problem in alone])
+    points = spec.own[0].at[:: DRAWN_EVERY // 2]
+    alone = (Criteria(replace(spec.own[0][spec.own[0].at == y], bound=options.ms)) for y in points)
+    holds = np.array([feasible(spec, criteria, options.derivative, scheduled=False) for criteria in alone])
     inner = holds & np.append(holds[1:], True) & np.append(True, holds[:-1])
     kept = points[max(runs(inner), key=lambda run: run.stop - run.start, default=slice(0))]
     if holds.all() or len(kept) < 2:
         return None
     low, high = spelled(kept[[0, -1]])
-    narrowed = pose_for_block(plant, replace(options, setpoints=(float(low), float(high))))[0]
+    narrowed = specify_for_block(plant, replace(options, setpoints=(float(low), float(high))))[0]
     note = f"No controller holds all the set points that the data supports, so the range is {low} to {high}."
     return replace(narrowed, notes=(*narrowed.notes, note))
 
@@ -139,105 +139,107 @@ def retuned(tuning: Tuning, ms: float) -> Tuning:
         tuning.options, ms=ms, fixed=not pid.scheduled, schedule_on=None, derivative=bool(np.any(pid.kd))
     )
     with one_blas_thread():
-        return _verified(tuning.task, options)
+        return _verified(tuning.spec, options)
 
 
 def _averaging(plant: Any, options: Options) -> Tuning:
     """Its loop is meant to be slow, so it has no test with steps of the set point."""
     tank = with_integrator(plant) if isinstance(plant, Model) else plant
-    task, options = pose_for_block(tank, replace(options, derivative=False, fixed=True))
+    spec, options = specify_for_block(tank, replace(options, derivative=False, fixed=True))
     if tank is not plant:
-        task = replace(task, blank=replace(task.blank, tuned_on=plant.fingerprint))
-    options = replace(options, upset=upset_of(task, options))
-    pid = calmest(task, problem := task.problem(options.ms, slow=True), options)
+        spec = replace(spec, blank=replace(spec.blank, tuned_on=plant.fingerprint))
+    options = replace(options, upset=upset_of(spec, options))
+    pid = calmest(spec, criteria := spec.criteria(options.ms, slow=True), options)
     return Tuning(
-        replace(pid, ms_95=task.ms_95(pid), warnings=task.notes), None, None, task, problem, options
+        replace(pid, ms_95=spec.ms_95(pid), warnings=spec.notes), None, None, spec, criteria, options
     )
 
 
-def _verified(task: Task, options: Options) -> Tuning:
+def _verified(spec: Specification, options: Options) -> Tuning:
     """Tighten the bound until the loop settles. A schedule must still beat the first fixed gains that did."""
     fixed: Tuning | None = None
     for share in RETREATS if options.method == OPTIMAL else RETREATS[:1]:
-        problem, held, pid, rival = _credible(task, 1 + share * (options.ms - 1), options)
+        criteria, held, pid, rival = _credible(spec, 1 + share * (options.ms - 1), options)
         if pid is None and share == 1:
-            raise _refusal(task, held, options)
+            raise _refusal(spec, held, options)
         if pid is None:
             break
-        if tuning := _settled(task, problem, options, pid, fixed.pid if fixed else rival):
+        if tuning := _settled(spec, criteria, options, pid, fixed.pid if fixed else rival):
             return tuning if fixed is None or tuning.entry.load_iae < PAYS * fixed.entry.load_iae else fixed
         if pid.scheduled and rival and not fixed:
             note = "With a schedule, the loop around the whole model did not settle, so the gains are fixed."
-            fixed = _settled(replace(task, notes=(*task.notes, note)), problem, options, rival, None)
+            fixed = _settled(replace(spec, notes=(*spec.notes, note)), criteria, options, rival, None)
     if fixed is None:
         raise _unsettled(options)
     return fixed
 
 
 def _credible(
-    task: Task, bound: float, options: Options
-) -> tuple[Problem, list[int], PID | None, PID | None]:
-    """The problem, the draws in it, and its candidates. Draws come in only as the gains turn out to need them."""
+    spec: Specification, bound: float, options: Options
+) -> tuple[Criteria, list[int], PID | None, PID | None]:
+    """The criteria, the draws in it, and its candidates. Draws come in only as the gains turn out to need them."""
     held: list[int] = []
     for _ in range(MOST_ROUNDS):
-        pid, rival = _candidates(task, problem := task.problem(bound, held), options)
-        if pid is None or task.draws is None or options.method != OPTIMAL:
+        pid, rival = _candidates(spec, criteria := spec.criteria(bound, held), options)
+        if pid is None or spec.draws is None or options.method != OPTIMAL:
             break
-        kept, clearances = task.draws.credible(pid)
+        kept, clearances = spec.draws.credible(pid)
         if clearances.min() * LOOSE * bound > 0.98:
             break
         pid = None
         held += [draw for draw in kept[: len(kept) // 3 + 1].tolist() if draw not in held]
-    return problem, held, pid, rival
+    return criteria, held, pid, rival
 
 
-def _settled(task: Task, problem: Problem, options: Options, pid: PID, rival: PID | None) -> Tuning | None:
-    pid, run = _tried(task, pid, options)
+def _settled(
+    spec: Specification, criteria: Criteria, options: Options, pid: PID, rival: PID | None
+) -> Tuning | None:
+    pid, run = _tried(spec, pid, options)
     if run is not None and (run.late_error >= AT_REST or run.clamped):
         return None
-    if task.curve and task.rests is not None and options.anticipates:
-        (pid,) = with_feedforward(task.curve.loop.model, [pid], task.rests, problem.omega, [task.noise_gain])
+    if spec.curve and spec.rests is not None and options.anticipates:
+        (pid,) = with_feedforward(spec.curve.loop.model, [pid], spec.rests, criteria.omega, [spec.noise_gain])
     return Tuning(
-        replace(pid, ms_95=task.ms_95(pid), warnings=_notes(task, problem, options, pid, run)),
+        replace(pid, ms_95=spec.ms_95(pid), warnings=_notes(spec, criteria, options, pid, run)),
         rival,
         run,
-        task,
-        problem,
+        spec,
+        criteria,
         options,
     )
 
 
-def _candidates(task: Task, problem: Problem, options: Options) -> tuple[PID | None, PID | None]:
+def _candidates(spec: Specification, criteria: Criteria, options: Options) -> tuple[PID | None, PID | None]:
     """The controller, and its optimal rival of the other kind (fixed or scheduled) if one was needed."""
-    may_schedule = task.varies and not options.fixed
+    may_schedule = spec.varies and not options.fixed
     if options.method != OPTIMAL:
         try:
-            knots, gains = by_rule(task, problem, options.method, options, may_schedule)
+            knots, gains = by_rule(spec, criteria, options.method, options, may_schedule)
         except TuningError as error:
             raise TuningError(
                 f"The method {options.method} does not apply: {error}. Use the default method."
             ) from None
-        if len(problem.unstable_at(knots, gains, cases=len(task.own))):
+        if len(criteria.unstable_at(knots, gains, cases=len(spec.own))):
             raise TuningError(
                 f"The method {options.method} gives an unstable loop here. Use the default method."
             )
-        return weighted(task, problem, knots, gains, options.setpoint_weight), None
+        return weighted(spec, criteria, knots, gains, options.setpoint_weight), None
     found = [
-        optimal(task, problem, options.derivative, scheduled)
+        optimal(spec, criteria, options.derivative, scheduled)
         for scheduled in (False, True)[: 1 + may_schedule]
     ]
-    costs = [np.inf if one is None else problem.load_iae(*one) for one in found]
-    fixed, *scheduled = (one and weighted(task, problem, *one, options.setpoint_weight) for one in found)
+    costs = [np.inf if one is None else criteria.load_iae(*one) for one in found]
+    fixed, *scheduled = (one and weighted(spec, criteria, *one, options.setpoint_weight) for one in found)
     if scheduled and costs[1] < (np.inf if options.schedule_on else PAYS * costs[0]):
         return scheduled[0], fixed
     return fixed, scheduled[0] if scheduled else None
 
 
-def _tried(task: Task, pid: PID, options: Options) -> tuple[PID, LoopRun | None]:
+def _tried(spec: Specification, pid: PID, options: Options) -> tuple[PID, LoopRun | None]:
     """The standard test on the whole model, with the set-point weight lowered if it overshoots there."""
-    if task.curve is None:
+    if spec.curve is None:
         return pid, None
-    model = task.curve.loop.model
+    model = spec.curve.loop.model
     pid = arriving(pid, model)
     run = simulate_loop(model, as_run(pid, model.dt))
     if (
@@ -267,15 +269,17 @@ def _tried(task: Task, pid: PID, options: Options) -> tuple[PID, LoopRun | None]
     return pid, run
 
 
-def _notes(task: Task, problem: Problem, options: Options, pid: PID, run: LoopRun | None) -> tuple[str, ...]:
-    notes = list(task.notes)
-    if problem.nominal.bound < options.ms - 1e-9:
+def _notes(
+    spec: Specification, criteria: Criteria, options: Options, pid: PID, run: LoopRun | None
+) -> tuple[str, ...]:
+    notes = list(spec.notes)
+    if criteria.nominal.bound < options.ms - 1e-9:
         notes.append(
             f"With Ms up to {options.ms:g}, the loop around the whole model did not settle, so the bound is "
-            f"lowered to {problem.nominal.bound:.3g}."
+            f"lowered to {criteria.nominal.bound:.3g}."
         )
     if options.method != OPTIMAL:
-        entry = assess(options.method, pid, task, problem)
+        entry = assess(options.method, pid, spec, criteria)
         if (peak := max(entry.margins.ms, entry.margins.mt)) > 1.005 * options.ms:
             notes.append(
                 f"The method {options.method} gives a peak of {peak:.3g} in Ms or Mt, above {options.ms:g}."
@@ -284,9 +288,9 @@ def _notes(task: Task, problem: Problem, options: Options, pid: PID, run: LoopRu
             notes.append(
                 "The loop is unstable on some models that fit the data as well. Use the default method."
             )
-    elif not problem.dt and not problem.nominal.processes.delays.any():
-        loop = problem.response[0] * controller_response(pid.table[0], problem.s)
-        if np.abs(loop[~problem.trusted]).max() > 0.98 * (1 - 1 / options.ms):
+    elif not criteria.dt and not criteria.nominal.processes.delays.any():
+        loop = criteria.response[0] * controller_response(pid.table[0], criteria.s)
+        if np.abs(loop[~criteria.trusted]).max() > 0.98 * (1 - 1 / options.ms):
             notes.append(
                 "This process would bear any gain, and no real one does, so the loop's bandwidth is capped. "
                 "Give its dead time, its fast lags or the controller's period."
@@ -312,29 +316,29 @@ def _unsettled(options: Options) -> TuningError:
     )
 
 
-def _refusal(task: Task, held: list[int], options: Options) -> TuningError:
+def _refusal(spec: Specification, held: list[int], options: Options) -> TuningError:
     """Say which wish cannot be met, by finding one that can be given up."""
     if held:  # There were gains for the likeliest plant.
         return TuningError(
             f"The log leaves the plant too uncertain: gains that suit the likeliest model do not hold on enough of "
-            f"the others that fit it. Log more and larger steps of {task.blank.input.name} or of its set point, some "
+            f"the others that fit it. Log more and larger steps of {spec.blank.input.name} or of its set point, some "
             "of them brief. Or give a narrower `setpoints=`."
         )
     kind = "PID" if options.derivative else "PI"
     start = f"No {'fixed ' * options.fixed}{kind} keeps Ms and Mt within {options.ms:g}"
 
-    def works(task: Task, bound: float = options.ms, derivative: bool = options.derivative) -> bool:
-        return feasible(task, task.problem(bound), derivative, task.varies and not options.fixed)
+    def works(spec: Specification, bound: float = options.ms, derivative: bool = options.derivative) -> bool:
+        return feasible(spec, spec.criteria(bound), derivative, spec.varies and not options.fixed)
 
-    if task.noise_gain and works(replace(task, noise_gain=None)):
+    if spec.noise_gain and works(replace(spec, noise_gain=None)):
         return TuningError(
             f"{start} and the noise at the actuator within its limit. Raise `noise_limit=` or `ms=`."
         )
-    if not options.derivative and works(task, derivative=True):
+    if not options.derivative and works(spec, derivative=True):
         return TuningError(f"{start} on this plant, but a PID does. Leave out `derivative=False`.")
     looser = [bound for bound in LOOSER if bound > options.ms]
-    if looser and works(task, looser[-1]):
-        bound = looser[bisect_left(looser, True, hi=len(looser) - 1, key=lambda bound: works(task, bound))]
+    if looser and works(spec, looser[-1]):
+        bound = looser[bisect_left(looser, True, hi=len(looser) - 1, key=lambda bound: works(spec, bound))]
         return TuningError(f"{start} on this plant. One meets {bound:g}: give that as `ms=`.")
     return TuningError(
         f"{start}, or within {LOOSER[-1]:g}, on the likeliest model. Try a narrower `setpoints=`. If the model "

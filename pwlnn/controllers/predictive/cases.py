@@ -16,7 +16,7 @@ import numpy as np
 
 from pwlnn.arrays import Indices, Matrix, Response, Vector
 from pwlnn.controllers.margins import frequencies
-from pwlnn.controllers.pid.task import LOOSE
+from pwlnn.controllers.pid.specification import LOOSE
 from pwlnn.controllers.predictive.linear import Locals, inverse, product, transfer, unit
 from pwlnn.controllers.predictive.operating_points import FAINT, POINTS, slow_gains, slow_rate, strengths
 from pwlnn.controllers.predictive.predictor import Predictor

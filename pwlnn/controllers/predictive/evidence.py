@@ -81,11 +81,11 @@ class Gain:
 
     @property
     def advice(self) -> str:
-        """For someone who has the PID."""
-        pays = min(self.follow, self.ahead, self.load) < CLEAR_GAIN
-        then = "To use it, give `controller='mpc'`." if pays else "That is too little to be worth its cost."
-        worse = "Keep the PID if loads matter most. " * (pays and self.load * CLEAR_GAIN > 1)
-        return f"On the model, a predictive controller would have {self}. {worse}{then}"
+        if min(self.follow, self.ahead, self.load) >= CLEAR_GAIN:
+            then = " That is too little to be worth its cost: leave `controller='mpc'` out."
+        else:
+            then = " Take the PID if loads matter most." * (self.load * CLEAR_GAIN > 1)
+        return f"On the model, the predictive controller has {self}.{then}"
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -10,14 +10,14 @@ import numpy as np
 
 from pwlnn.controllers.loop_run import LoopRun
 from pwlnn.controllers.margins import Margins
-from pwlnn.controllers.pid import tuning as tunings
+from pwlnn.controllers.pid import evidence
 from pwlnn.controllers.pid.averaging import SPARE
-from pwlnn.controllers.pid.block_task import pose_for_block
+from pwlnn.controllers.pid.evidence import Entry, Tuning
+from pwlnn.controllers.pid.for_block import specify_for_block
 from pwlnn.controllers.pid.law import PID
 from pwlnn.controllers.pid.options import Options
-from pwlnn.controllers.pid.task import LOOSE, Task
+from pwlnn.controllers.pid.specification import LOOSE, Specification
 from pwlnn.controllers.pid.tune import tune
-from pwlnn.controllers.pid.tuning import Entry, Tuning
 from pwlnn.controllers.present.history import History, history_of
 from pwlnn.controllers.present.oscillation import Oscillation, find_oscillation
 from pwlnn.controllers.present.reading import read_gains
@@ -202,7 +202,7 @@ class Assessment(Result):
 
     def __str__(self) -> str:
         entries = (self.entry, *([replace(self.tuning.entry, method="new")] if self.tuning else []))
-        parts = [f"The present gains, {self.origin}", str(tunings.Comparison(entries, {})), self.verdict]
+        parts = [f"The present gains, {self.origin}", str(evidence.Comparison(entries, {})), self.verdict]
         return "\n".join(filter(None, [*parts, self.replayed]))
 
 
@@ -257,26 +257,26 @@ def assess_beside(
 ) -> Assessment | None:
     """None if no gains are `given`, and the `logs` show none."""
     with one_blas_thread():
-        task = tuning.task if tuning else pose_for_block(plant, options)[0]
-        history, misfit = history_of(logs, task.blank.input.name, task.blank.output.name), None
-        sign = float(task.own[0].processes.direction[0])
+        spec = tuning.spec if tuning else specify_for_block(plant, options)[0]
+        history, misfit = history_of(logs, spec.blank.input.name, spec.blank.output.name), None
+        sign = float(spec.own[0].processes.direction[0])
         if given is None:
             if not (history and (reading := read_gains(history))):
                 return None
             given, misfit = reading.pid, reading.misfit
-        pid = _on_loop(given, task) if isinstance(given, PID) else typed_pid(given, task.blank, sign)
-        if pid.dt != task.blank.dt:
-            again = replace(options, dt=pid.dt, setpoints=task.blank.setpoints, limits=task.blank.limits)
-            task = pose_for_block(task.curve.loop.model if task.curve else plant, again)[0]
-        task = task.following(pid)
+        pid = _on_loop(given, spec) if isinstance(given, PID) else typed_pid(given, spec.blank, sign)
+        if pid.dt != spec.blank.dt:
+            again = replace(options, dt=pid.dt, setpoints=spec.blank.setpoints, limits=spec.blank.limits)
+            spec = specify_for_block(spec.curve.loop.model if spec.curve else plant, again)[0]
+        spec = spec.following(pid)
         with np.errstate(divide="ignore"):  # Without integral action, the error after a load never ends.
-            entry = tunings.assess("present", pid, task, task.problem(options.ms, slow=True))
+            entry = evidence.assess("present", pid, spec, spec.criteria(options.ms, slow=True))
     return Assessment(entry, tuning, options.ms, history, misfit)
 
 
-def _on_loop(pid: PID, task: Task) -> PID:
-    """With the signals, limits and block of the task."""
-    blank = task.blank
+def _on_loop(pid: PID, spec: Specification) -> PID:
+    """With the signals, limits and block of the specification."""
+    blank = spec.blank
     shared = {name: getattr(blank, name) for name in ("input", "output", "held", "setpoints", "limits")}
     return replace(
         pid, dt=pid.dt or blank.dt, block=None if pid.scheduled else blank.block, ms_95=None, **shared

@@ -8,8 +8,8 @@ from typing import TypeAlias
 import numpy as np
 
 from pwlnn.controllers.blocks.catalogue import block_named, plain
+from pwlnn.controllers.pid.criteria import OWN_FILTER
 from pwlnn.controllers.pid.law import PID
-from pwlnn.controllers.pid.problem import OWN_FILTER
 from pwlnn.errors import OptionError
 
 Typed: TypeAlias = str | Mapping[str, float] | Sequence[float]

@@ -15,9 +15,9 @@ import numpy as np
 
 from pwlnn.arrays import Vector
 from pwlnn.controllers.closed_loop import simulate_loop
+from pwlnn.controllers.pid.evidence import Tuning
 from pwlnn.controllers.pid.law import PID
 from pwlnn.controllers.pid.tune import tune
-from pwlnn.controllers.pid.tuning import Tuning
 from pwlnn.errors import OptionError, TuningError
 from pwlnn.models.local import LocalModel, linearize
 from pwlnn.models.model import Model

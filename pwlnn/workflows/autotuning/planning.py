@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from pwlnn.arrays import Vector
+from pwlnn.controllers.pid.evidence import Tuning
 from pwlnn.controllers.pid.options import OPTIMAL
-from pwlnn.controllers.pid.tuning import Tuning
 from pwlnn.edge.safety import Answer
 from pwlnn.errors import DataError, IdentificationError, OptionError, PwlnnError, TuningError
 from pwlnn.identification.identify import identify
@@ -116,7 +116,7 @@ def _dwells(brief: Brief, log: Data, levels: Vector) -> Vector:
 
 def _least_sure(brief: Brief, log: Data, found: Design | None, level: float) -> float:
     """The set point where the margin is least certain or, with no controller, where the log has been least."""
-    draws = found.tunings[0].task.draws if found and found.tunings else None
+    draws = found.tunings[0].spec.draws if found and found.tunings else None
     if found and draws and np.ptp(peaks := draws.peaks(found.pid)) > SURE * (brief.tuning.ms - 1) / 10:
         return float(np.interp(draws.points[np.argmax(peaks)], brief.setpoints, brief.aims))
     aims = np.linspace(*brief.aims, LEVELS)

@@ -1,4 +1,4 @@
-"""From what the user gave to a `Task`."""
+"""From what the user gave to a `Specification`."""
 
 from dataclasses import replace
 from functools import partial
@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from pwlnn.arrays import Indices, Mask, Matrix, Vector
+from pwlnn.controllers.pid.criteria import Cases
 from pwlnn.controllers.pid.draws import Draws
 from pwlnn.controllers.pid.law import ON_MEASUREMENT, PID
 from pwlnn.controllers.pid.operating_range import (
@@ -17,9 +18,8 @@ from pwlnn.controllers.pid.operating_range import (
     mean_processes,
 )
 from pwlnn.controllers.pid.options import Options
-from pwlnn.controllers.pid.problem import Cases
 from pwlnn.controllers.pid.rests import measured_inputs, places_of, rest_points, varied_rows
-from pwlnn.controllers.pid.task import POINTS, SHIFT, Task
+from pwlnn.controllers.pid.specification import POINTS, SHIFT, Specification
 from pwlnn.errors import OptionError, TuningError
 from pwlnn.models.arx import INTEGRATOR, summed, tangents
 from pwlnn.models.equation import Equation
@@ -46,7 +46,7 @@ ABRUPT, ALIKE = 2.0, 1.3
 """Ratios of gains: one that a loop should not meet unawares, and one that it hardly notices."""
 
 
-def pose(plant: Any, options: Options) -> Task:
+def specify(plant: Any, options: Options) -> Specification:
     if isinstance(plant, Model):
         return _of_model(plant, options)
     if options.schedule_on is not None:
@@ -65,10 +65,10 @@ def pose(plant: Any, options: Options) -> Task:
     dt = _period(options, process.dt)
     blank = PID(1.0, dt=dt, limits=options.limits, rate_limit=options.rate_limit, setpoints=options.setpoints)
     cases = (Cases(process.sampled(dt) if dt else process, np.zeros(1)),)
-    return Task(cases, None, blank, *_noise(options, blank, 0.0), notes=notes)
+    return Specification(cases, None, blank, *_noise(options, blank, 0.0), notes=notes)
 
 
-def _of_model(model: Model, options: Options) -> Task:
+def _of_model(model: Model, options: Options) -> Specification:
     if options.loop is None and not has_one_loop(model, options.hold):
         advice = pair_signals(model, options.hold).advice
         raise OptionError(f"The model has several signals. Name one loop with `loop='IN:OUT'`. {advice}")
@@ -119,21 +119,21 @@ def _of_model(model: Model, options: Options) -> Task:
     others, places = alternative_tangents(model, drawn), places_of(model, loop.input, loop.output, drawn)
     if not len(rests):  # The very numbers of the nominal cases, so that they count as the same points.
         places[:, ON_MEASUREMENT] = y[np.abs(y - places[:, [ON_MEASUREMENT]]).argmin(axis=1)]
-    task = _of_loop(loop, own, others, places, replace(options, setpoints=setpoints))
+    spec = _of_loop(loop, own, others, places, replace(options, setpoints=setpoints))
     named = [index_of(model.inputs, name, "input") for name in options.hold or {}]
     blank = replace(
-        task.blank,
+        spec.blank,
         tuned_on=fingerprint,
         anywhere=tuple(model.inputs[i].name for i in loop.held if i not in named),
         disturbances=tuple(
             Signal(model.inputs[i].name, model.inputs[i].unit) for i in measured_inputs(model)
         ),
     )
-    task = replace(
-        task, blank=blank, curve=curve, levels=operating.levels(evenly(setpoints, 3)), rests=everywhere,
-        notes=(*task.notes, *_passed_through(operating, setpoints), *(DRIFTS.format(name) for name in steadied)),
+    spec = replace(
+        spec, blank=blank, curve=curve, levels=operating.levels(evenly(setpoints, 3)), rests=everywhere,
+        notes=(*spec.notes, *_passed_through(operating, setpoints), *(DRIFTS.format(name) for name in steadied)),
     )  # fmt: skip
-    return task if options.schedule_on is None else task.on(task.source_named(options.schedule_on))
+    return spec if options.schedule_on is None else spec.on(spec.source_named(options.schedule_on))
 
 
 def _rests_elsewhere(loop: Loop, sign: float, setpoints: tuple[float, float], options: Options) -> Matrix:
@@ -199,16 +199,16 @@ def _passed_through(operating: OperatingRange, setpoints: tuple[float, float]) -
     )
 
 
-def _of_local_model(local: LocalModel, options: Options) -> Task:
+def _of_local_model(local: LocalModel, options: Options) -> Specification:
     loop = choose_loop(local.model, options.loop, options.hold)
     inputs = local.levels[len(local.model.outputs) :]
     loop = replace(loop, held={index: float(inputs[index]) for index in loop.held})
     at = local.levels[[loop.output]]
     own, others = Cases(_processes(loop, local.lags, local.coefficients), at), local.stacked[1:]
-    task = _of_loop(loop, [own], others, at[:, None], options)
+    spec = _of_loop(loop, [own], others, at[:, None], options)
     if local.at_rest and not in_data(local.model, local.levels, STRETCH):
         raise TuningError(f"{local.place} is outside the data. Linearize within it, or log the plant there.")
-    if not own.processes.direction[0] or (task.draws and np.mean(~task.draws.backwards) < CREDIBLE):
+    if not own.processes.direction[0] or (spec.draws and np.mean(~spec.draws.backwards) < CREDIBLE):
         raise TuningError(
             f"The sign of the gain is uncertain at {local.place}. Choose another point, or log larger and "
             f"longer steps of {loop.actuator.name} there."
@@ -218,12 +218,12 @@ def _of_local_model(local: LocalModel, options: Options) -> Task:
         raise TuningError(
             f"{local.place} is out of the actuator's reach, {low:.4g} to {high:.4g}. Check the limits."
         )
-    return replace(task, notes=local.warnings + task.notes)
+    return replace(spec, notes=local.warnings + spec.notes)
 
 
 def _of_loop(
     loop: Loop, own: list[Cases], others: list[tuple[Lags, Matrix]], places: Matrix, options: Options
-) -> Task:
+) -> Specification:
     """`others` are the alternatives' coefficients at the `places`, whose first column is the output."""
     model, actuator, points = loop.model, loop.actuator, places[:, ON_MEASUREMENT]
     blank = PID(
@@ -254,7 +254,9 @@ def _of_loop(
             for some in each
         )
         draws = Draws(groups, points, own[0].processes)
-    return Task(tuple(own), draws, blank, *_noise(options, blank, loop.sensor.noise), notes=tuple(notes))
+    return Specification(
+        tuple(own), draws, blank, *_noise(options, blank, loop.sensor.noise), notes=tuple(notes)
+    )
 
 
 def _nearest(own: list[Cases], places: Matrix) -> Indices:

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from pwlnn.arrays import Matrix, Vector
+from pwlnn.controllers.pid.criteria import OWN_FILTER, Cases, Criteria, spaced
 from pwlnn.controllers.pid.draws import Draws
 from pwlnn.controllers.pid.law import ON_ACTUATOR, ON_MEASUREMENT, PID
 from pwlnn.controllers.pid.notch import Notch
 from pwlnn.controllers.pid.operating_range import (
     evenly,
 )
-from pwlnn.controllers.pid.problem import OWN_FILTER, Cases, Problem, spaced
 from pwlnn.errors import OptionError
 from pwlnn.models.static_curve import StaticCurve
 
@@ -28,7 +28,7 @@ LOOSE = 1.3
 
 
 @dataclass(frozen=True, eq=False)
-class Task:
+class Specification:
     """`own` are the likeliest plant's local models, the nominal ones first, and `draws` those that it may also have.
 
     `blank` is the controller but for its gains. `curve` is there if the plant is a whole model, and so are
@@ -46,8 +46,8 @@ class Task:
     rests: Matrix | None = None
     """All the levels at which a model's loop must hold. With other inputs, they are those of `own[-1]`."""
     shifted: tuple[Cases, ...] = ()
-    unfiltered: "Task | None" = None
-    """Where `blank` has a notch, the cases are seen through it, and this is the task without."""
+    unfiltered: "Specification | None" = None
+    """Where `blank` has a notch, the cases are seen through it, and this is the specification without."""
 
     @property
     def varies(self) -> bool:
@@ -70,8 +70,8 @@ class Task:
             return [ON_MEASUREMENT]
         return np.flatnonzero(np.ptp(places, axis=0) > 1e-6 * np.abs(places).max(axis=0)).tolist()
 
-    def on(self, source: int) -> "Task":
-        """The same task, for a schedule on another signal than the measurement."""
+    def on(self, source: int) -> "Specification":
+        """The same specification, for a schedule on another signal than the measurement."""
         if source == self.blank.source or not self.varies:
             return self
         own, widest = tuple(case.on(source) for case in self.own), self._widest.on(source)
@@ -110,7 +110,7 @@ class Task:
             raise OptionError(f"{name} is the same wherever this loop rests. Leave `schedule_on=` out.")
         return source
 
-    def behind(self, notch: Notch) -> "Task":
+    def behind(self, notch: Notch) -> "Specification":
         def each(cases: tuple[Cases, ...]) -> tuple[Cases, ...]:
             return tuple(case.behind(notch) for case in cases)
 
@@ -119,8 +119,8 @@ class Task:
             draws=self.draws and replace(self.draws, groups=each(self.draws.groups)), unfiltered=self,
         )  # fmt: skip
 
-    def following(self, pid: PID) -> "Task":
-        """The same task, with the notch of `pid`, and on the signal that it is scheduled on."""
+    def following(self, pid: PID) -> "Specification":
+        """The same specification, with the notch of `pid`, and on the signal that it is scheduled on."""
         if pid.notch != self.blank.notch:
             plain = self.unfiltered or self
             return (plain.behind(pid.notch) if pid.notch else plain).following(pid)
@@ -130,11 +130,11 @@ class Task:
 
     def mean_load_iae(self, knots: Vector, gains: Matrix) -> float:
         """Over the same rests, whatever the schedule follows."""
-        return Problem(self._widest[spaced(len(self._widest.at), COMPARED)], costed=COMPARED).load_iae(
+        return Criteria(self._widest[spaced(len(self._widest.at), COMPARED)], costed=COMPARED).load_iae(
             knots, gains
         )
 
-    def problem(self, bound: float, held: Sequence[int] = (), slow: bool = False) -> Problem:
+    def criteria(self, bound: float, held: Sequence[int] = (), slow: bool = False) -> Criteria:
         """With the `bound` on the likeliest plant, and a looser one on the draws `held`."""
         own = [replace(case, bound=bound) for case in self.own]
         others = (
@@ -144,7 +144,7 @@ class Task:
         )
         others += [replace(case, bound=LOOSE**2 * bound) for case in self.shifted]
         filters = self.blank.block.block.filter(self.blank.dt) if self.blank.block else OWN_FILTER
-        return Problem(own[0], own[1:] + others, self.noise_gain, filters, slow)
+        return Criteria(own[0], own[1:] + others, self.noise_gain, filters, slow)
 
     def ms_95(self, pid: PID) -> float | None:
         return float(self.draws.peaks(pid).max()) if self.draws else None

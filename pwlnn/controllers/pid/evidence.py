@@ -11,14 +11,14 @@ from pwlnn.controllers.closed_loop import simulate_loop
 from pwlnn.controllers.loop_run import LoopRun
 from pwlnn.controllers.margins import Margins, margins, worst_of
 from pwlnn.controllers.pid.averaging import band_words
+from pwlnn.controllers.pid.criteria import Criteria
 from pwlnn.controllers.pid.in_block import as_run
 from pwlnn.controllers.pid.law import PID
 from pwlnn.controllers.pid.linear import Gains
 from pwlnn.controllers.pid.methods import by_rule, optimal, weighted
 from pwlnn.controllers.pid.options import OPTIMAL, Options
-from pwlnn.controllers.pid.problem import Problem
 from pwlnn.controllers.pid.rules import RULES
-from pwlnn.controllers.pid.task import Task
+from pwlnn.controllers.pid.specification import Specification
 from pwlnn.errors import TuningError
 from pwlnn.models.static_curve import StaticCurve
 from pwlnn.results import Result, table
@@ -48,18 +48,18 @@ class Entry:
         return {"method": self.method, **gains, **asdict(self.margins), **numbers}
 
 
-def assess(method: str, pid: PID, task: Task, problem: Problem) -> Entry:
-    each = zip(task.own, problem.responses, strict=False)
+def assess(method: str, pid: PID, spec: Specification, criteria: Criteria) -> Entry:
+    each = zip(spec.own, criteria.responses, strict=False)
     own = worst_of(
-        [margins(c.processes, Gains(pid.gains_at(c.at)), problem.omega, response) for c, response in each]
+        [margins(c.processes, Gains(pid.gains_at(c.at)), criteria.omega, response) for c, response in each]
     )
-    iae = problem.load_iae(np.array(pid.knots or [0.0]), pid.table) if own.stable else np.inf
-    noise = task.noise * problem.noise(problem.responses[0], pid.gains_at(problem.nominal.at)).max()
+    iae = criteria.load_iae(np.array(pid.knots or [0.0]), pid.table) if own.stable else np.inf
+    noise = spec.noise * criteria.noise(criteria.responses[0], pid.gains_at(criteria.nominal.at)).max()
     return Entry(
         method,
         pid,
         own,
-        task.ms_95(pid),
+        spec.ms_95(pid),
         iae,
         float(noise) if own.stable and noise else None,
     )
@@ -135,8 +135,8 @@ class Tuning(Result):
     pid: PID
     rival: PID | None
     run: LoopRun | None
-    task: Task
-    problem: Problem
+    spec: Specification
+    criteria: Criteria
     options: Options
     together: Margins | None = None
 
@@ -146,11 +146,11 @@ class Tuning(Result):
 
     @property
     def curve(self) -> StaticCurve | None:
-        return self.task.curve
+        return self.spec.curve
 
     @cached_property
     def entry(self) -> Entry:
-        alone = assess(self.options.method, self.pid, self.task, self.problem)
+        alone = assess(self.options.method, self.pid, self.spec, self.criteria)
         if self.together is None:
             return alone
         return replace(alone, margins=worst_of([alone.margins, self.together]), ms_95=self.pid.ms_95)
@@ -165,11 +165,11 @@ class Tuning(Result):
         """A discrete PID without its filter, as some PLCs would run it."""
         if self.pid.block or self.together or not (self.pid.dt and np.any(self.pid.tf)):
             return None
-        return assess("the same without tf", replace(self.pid, tf=0.0), self.task, self.problem)
+        return assess("the same without tf", replace(self.pid, tf=0.0), self.spec, self.criteria)
 
     def _optimal_fixed(self, derivative: bool) -> PID | None:
-        found = optimal(self.task, self.problem, derivative, scheduled=False)
-        return found and weighted(self.task, self.problem, *found, self.options.setpoint_weight)
+        found = optimal(self.spec, self.criteria, derivative, scheduled=False)
+        return found and weighted(self.spec, self.criteria, *found, self.options.setpoint_weight)
 
     @cached_property
     def fixed(self) -> PID | None:
@@ -189,7 +189,7 @@ class Tuning(Result):
     @cached_property
     def comparison(self) -> Comparison:
         """`pid`, the best fixed PI and PID, and every rule."""
-        task, problem, options = self.task, self.problem, self.options
+        spec, criteria, options = self.spec, self.criteria, self.options
         if self.together:  # Rivals for this loop alone might fight the others.
             return Comparison((self.entry,), {})
         rivals = [self.rival, None if options.method == OPTIMAL else self.fixed]
@@ -201,26 +201,26 @@ class Tuning(Result):
         }
         entries = [
             *filter(None, (self.entry, self.unfiltered)),
-            *(assess(OPTIMAL, pid, task, problem) for pid in others.values()),
+            *(assess(OPTIMAL, pid, spec, criteria) for pid in others.values()),
         ]
         missing = {}
         for name in (name for name in RULES if name != options.method):
             try:
                 found = by_rule(
-                    task, problem, name, replace(options, closed_loop_time=None), self.pid.scheduled
+                    spec, criteria, name, replace(options, closed_loop_time=None), self.pid.scheduled
                 )
-                entries.append(assess(name, task.controller(*found), task, problem))
+                entries.append(assess(name, spec.controller(*found), spec, criteria))
             except TuningError as error:
                 missing[name] = str(error)
         return Comparison(tuple(entries), missing)
 
     def sensitivity_peaks(self, pid: PID) -> tuple[Vector, Vector]:
         """The operating points, and Ms of `pid` at each."""
-        problem, own = self.problem, sum(len(case.at) for case in self.task.own)
-        peaks = 1 / np.abs(1 + problem.loops(pid.gains_at(problem.points))[:own]).min(axis=1)
-        worst = np.zeros(len(problem.nominal.at))
-        np.maximum.at(worst, problem.nearest[:own], peaks)
-        return problem.nominal.at, worst
+        criteria, own = self.criteria, sum(len(case.at) for case in self.spec.own)
+        peaks = 1 / np.abs(1 + criteria.loops(pid.gains_at(criteria.points))[:own]).min(axis=1)
+        worst = np.zeros(len(criteria.nominal.at))
+        np.maximum.at(worst, criteria.nearest[:own], peaks)
+        return criteria.nominal.at, worst
 
     @property
     def verdict(self) -> str:
@@ -232,7 +232,7 @@ class Tuning(Result):
         if self.pid.scheduled and self.run:
             if self.fixed is None or self.fixed_run is None:
                 return "No fixed controller meets the bounds over this range, so the schedule is needed."
-            load = self.entry.load_iae / self.problem.load_iae(np.zeros(1), self.fixed.table)
+            load = self.entry.load_iae / self.criteria.load_iae(np.zeros(1), self.fixed.table)
             test = self.run.iae / self.fixed_run.iae
             on = f" on {self.pid.schedule_on}" if self.pid.schedule_on else ""
             answer = "gains little here" if load > 0.85 else "pays" if test < 1 else "pays against loads only"
@@ -242,15 +242,15 @@ class Tuning(Result):
             )
         if self.rival:
             return "Scheduling does not pay: it lowers the load IAE by less than 5%, so the gains are fixed."
-        if self.curve and not self.task.varies:
+        if self.curve and not self.spec.varies:
             return "The model is the same at every set point, so there is nothing to schedule."
         return ""
 
     @property
     def held_back(self) -> bool:
         """Whether the model's uncertainty is among what limits the gains."""
-        room, case, _ = self.problem.tightest(self.pid.gains_at(self.problem.points))
-        return self.options.method == OPTIMAL and bool(self.problem.blur[case[room < BINDING]].any())
+        room, case, _ = self.criteria.tightest(self.pid.gains_at(self.criteria.points))
+        return self.options.method == OPTIMAL and bool(self.criteria.blur[case[room < BINDING]].any())
 
     @property
     def headline(self) -> str:

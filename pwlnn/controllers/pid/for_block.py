@@ -1,4 +1,4 @@
-"""The task of tuning for someone else's block: fixed gains, at its period, with its filter and its weights."""
+"""The specification of tuning for someone else's block: fixed gains, at its period, with its filter and its weights."""
 
 from dataclasses import replace
 from typing import Any
@@ -10,8 +10,8 @@ from pwlnn.controllers.blocks.description import Filter
 from pwlnn.controllers.blocks.installation import Installation
 from pwlnn.controllers.pid.draws import Draws
 from pwlnn.controllers.pid.options import OPTIMAL, Options
-from pwlnn.controllers.pid.posing import pose
-from pwlnn.controllers.pid.task import Task
+from pwlnn.controllers.pid.specification import Specification
+from pwlnn.controllers.pid.specify import specify
 from pwlnn.errors import OptionError, TuningError
 from pwlnn.models.loop import choose_loop
 from pwlnn.models.model import Model
@@ -24,10 +24,10 @@ def installation(options: Options, actuator: Signal, sensor: Signal) -> Installa
     return Installation.of(block, actuator, sensor, options.span, options.output_span, options.limits)
 
 
-def pose_for_block(plant: Any, options: Options) -> tuple[Task, Options]:
-    """The task, and the options as far as the block can follow them. Without a block, just `pose`."""
+def specify_for_block(plant: Any, options: Options) -> tuple[Specification, Options]:
+    """The specification, and the options as far as the block can follow them. Without a block, just `specify`."""
     if options.block is None:
-        return pose(plant, options), options
+        return specify(plant, options), options
     model, signals = getattr(plant, "model", plant), (Signal("u"), Signal("y"))
     if isinstance(model, Model):
         loop = choose_loop(model, options.loop, options.hold)
@@ -50,8 +50,8 @@ def pose_for_block(plant: Any, options: Options) -> tuple[Task, Options]:
     if options.method != OPTIMAL and block.filter(dt) == Filter():  # A rule takes no heed of the noise.
         options = replace(options, derivative=False)
     options = replace(options, dt=dt, fixed=True, limits=options.limits or installed.output_span)
-    task = pose(plant, options)
-    if block.heats_only and task.own[0].processes.direction[0] < 0:
+    spec = specify(plant, options)
+    if block.heats_only and spec.own[0].processes.direction[0] < 0:
         raise TuningError(
             f"{block.title} can only heat, but more {signals[0].name} lowers {signals[1].name}. "
             "Check the columns, or choose another `block=`."
@@ -59,18 +59,18 @@ def pose_for_block(plant: Any, options: Options) -> tuple[Task, Options]:
     # A log takes its input to be held between samples. If it moved, the model is early by half a sample.
     late = block.may_delay + max(logged - dt, 0.0) / 2
     return replace(
-        task,
-        blank=replace(task.blank, block=installed),
-        draws=_later(task, late),
-        notes=(*task.notes, *notes),
+        spec,
+        blank=replace(spec.blank, block=installed),
+        draws=_later(spec, late),
+        notes=(*spec.notes, *notes),
     ), options
 
 
-def _later(task: Task, seconds: float) -> Draws | None:
-    """The task's draws, each with that much more dead time."""
+def _later(spec: Specification, seconds: float) -> Draws | None:
+    """The specification's draws, each with that much more dead time."""
     if not seconds:
-        return task.draws
-    nominal = task.own[0]
-    draws = task.draws or Draws((nominal,), np.asarray(nominal.at), nominal.processes)
+        return spec.draws
+    nominal = spec.own[0]
+    draws = spec.draws or Draws((nominal,), np.asarray(nominal.at), nominal.processes)
     groups = (replace(group, processes=group.processes.varied(1.0, seconds)) for group in draws.groups)
     return replace(draws, groups=tuple(groups))

@@ -56,7 +56,7 @@ class Cases:
         return self if self.places is None else replace(self, at=self.places[:, source])
 
 
-class Problem:
+class Criteria:
     """The IAE is that of `nominal` at the points `costed`, and `others` only add constraints.
 
     `noise_gain` bounds the standard deviation of the input over that of white noise on the measurement.
