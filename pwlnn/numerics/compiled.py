@@ -14,15 +14,14 @@ from typing import Any, TypeVar
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-COMPILING = "Compiling numerical kernels, which takes about a minute. They are kept, so later runs are quick."
+COMPILING = "Compiling numerical kernels, for up to half a minute. They are kept, so later runs are quick."
 NOT_KEPT = (
-    "Compiling numerical kernels, which takes about a minute. There is no writable folder to keep them in: "
+    "Compiling numerical kernels, for up to half a minute. There is no writable folder to keep them in: "
     "set NUMBA_CACHE_DIR to one, and later runs are quick."
 )
 
 # Without `nnan` and `ninf`, which would compile the divergence checks away.
 _FAST_MATH = {"reassoc", "contract", "arcp", "nsz", "afn"}
-_OPTIONS = {"nogil": True, "error_model": "numpy"}
 
 _stamps: dict[str, str] = {}
 _waiting: set[Callable[[str], None]] = set()
@@ -41,7 +40,7 @@ def leaf_kernel(function: Function) -> Function:
 
 def exact_kernel(function: Function) -> Function:
     """Compile a function whose arithmetic must happen in the order written."""
-    return _compiled(function)
+    return _compiled(function, fastmath=False)
 
 
 def source_stamp(module: str) -> str:
@@ -70,15 +69,14 @@ def announcing_compilation(progress: Callable[[str], None]) -> Iterator[None]:
 
 
 def _compiled(function: Function, **options: Any) -> Function:
-    from numba import njit
-
+    from pwlnn.numerics.inner_code import Kernel
     from pwlnn.numerics.kernel_cache import KernelCache
 
     _listen()
     # numba names its files after the function, and sees no change in other files. After an upgrade or an edit
     # it would load a kernel with the old code of whatever that calls.
     function.__qualname__ += f"_{source_stamp(function.__module__)}"
-    compiled: Any = njit(**_OPTIONS, **options)(function)
+    compiled: Any = Kernel(function, **options)
     try:
         compiled._cache = KernelCache(function)
     except RuntimeError:  # No folder is writable.

@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 from numba.core.caching import FunctionCache
+from numba.core.runtime import rtsys
 from numba.core.serialize import dumps
 
 
@@ -14,6 +15,11 @@ class KernelCache(FunctionCache):
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function)
         self._cache_file: Any = _Checked(self._cache_file)
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        """numba would first load all of its compiler, which kept code does not need."""
+        rtsys.initialize(context)
+        return self._load_overload(signature, context)
 
 
 class _Checked:

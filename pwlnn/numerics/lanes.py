@@ -23,6 +23,7 @@ from numba.extending import intrinsic, lower_builtin, models, register_jitable, 
 from numpy.typing import NDArray
 
 from pwlnn.numerics.compiled import source_stamp
+from pwlnn.numerics.inner_code import CALLED, INLINED
 
 source_stamp(__name__)
 
@@ -33,10 +34,10 @@ NARROW, WIDE = (8, 32) if "+avx512f" in _FEATURES else (4, 8)
 
 _CACHE_LINE = 64
 
-# Neither may allocate or return an array: they count no references, which would cost an atomic step each.
-inlined = register_jitable(forceinline=True, error_model="numpy", _nrt=False)
+# Neither may allocate or return an array.
+inlined = register_jitable(**INLINED)
 """Marks a step that becomes part of each kernel that calls it, so that its vectors stay in registers."""
-subroutine = register_jitable(error_model="numpy", _nrt=False)
+subroutine = register_jitable(**CALLED)
 """Marks a function that only kernels call. It compiles sooner than a kernel, as Python needs no way in."""
 
 

@@ -7,8 +7,8 @@ from numba import types
 from numba.extending import overload_method
 
 from pwlnn.numerics.compiled import Function, source_stamp
+from pwlnn.numerics.inner_code import INLINED
 
-_OPTIONS = {"forceinline": True, "error_model": "numpy", "_nrt": False}
 _known: set[str] = set()
 
 
@@ -25,5 +25,5 @@ def compiled_method(method: Function) -> Function:
             return getattr(self.instance_class, name)
 
         own.__signature__ = signature(method)  # type: ignore[attr-defined]
-        overload_method(types.BaseNamedTuple, name, jit_options=_OPTIONS, strict=False)(own)
+        overload_method(types.BaseNamedTuple, name, jit_options=INLINED, strict=False)(own)
     return method

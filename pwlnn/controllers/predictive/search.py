@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cache, cached_property
 
 import numpy as np
-from scipy.optimize import minimize
+import scipy  # Its parts load on first use.
 
 from pwlnn.arrays import Matrix, Vector
 from pwlnn.controllers.predictive.cases import NOMINAL, UNSTABLE, Cases, Family, Peaks
@@ -179,7 +179,7 @@ class Search:
         first = slopes(zero)[measured(*zero) > -0.5]
         sizes, axes = np.linalg.eigh(first.T @ first / len(first))
         turn = axes / np.sqrt(sizes.clip(0) * STIFF + 1)
-        minimize(
+        scipy.optimize.minimize(
             lambda x: measured(*turn @ x[:-1])[0] + PENALTY * x[-1] / STIFF,
             np.append(zero, STIFF * max(measured(*zero)[1:].max(), 0.0)),
             method="SLSQP",

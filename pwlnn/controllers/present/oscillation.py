@@ -9,8 +9,7 @@ from dataclasses import dataclass
 from itertools import product
 
 import numpy as np
-from scipy.ndimage import uniform_filter1d
-from scipy.signal import correlate, lfilter
+import scipy  # Its parts load on first use.
 
 from pwlnn.arrays import Matrix, Vector
 from pwlnn.controllers.present.history import History
@@ -66,7 +65,7 @@ def find_oscillation(history: History) -> Oscillation | None:
             continue
         every = max(period // PER_CYCLE, 1)
         u, y = (one[rows][-MOST_CYCLES * period :] for one in (history.u, history.y))
-        u, y = u[::every], uniform_filter1d(y, every)[::every]
+        u, y = u[::every], scipy.ndimage.uniform_filter1d(y, every)[::every]
         swing = float(np.ptp(np.quantile(_quick(y, period // every), [0.03, 0.97])))
         sticks = _stickiness(u, y, period // every) if period >= SHAPE else 0.0
         if sticks or likeness > REGULAR:
@@ -77,7 +76,7 @@ def find_oscillation(history: History) -> Oscillation | None:
 def _period(y: Vector) -> tuple[int, float]:
     """In samples, from the first trough of the autocorrelation and the peak after it, and the trough's depth."""
     y = _quick(y, len(y) // CYCLES)
-    likeness = correlate(y, y)[len(y) - 1 :][: len(y) // CYCLES] / (y @ y + 1e-300)
+    likeness = scipy.signal.correlate(y, y)[len(y) - 1 :][: len(y) // CYCLES] / (y @ y + 1e-300)
     if not (troughs := runs(likeness < -RAGGED / 2)):
         return 0, 0.0
     trough = troughs[0]
@@ -88,11 +87,11 @@ def _period(y: Vector) -> tuple[int, float]:
 
 def _quick(signals: Matrix, period: int) -> Matrix:
     """Without what is slower than the period."""
-    return signals - uniform_filter1d(signals, period)
+    return signals - scipy.ndimage.uniform_filter1d(signals, period)
 
 
 def _shape(signals: Matrix, period: int) -> Matrix:
-    return uniform_filter1d(_quick(signals, period), period // SHAPE)
+    return scipy.ndimage.uniform_filter1d(_quick(signals, period), period // SHAPE)
 
 
 def _stickiness(u: Vector, y: Vector, period: int) -> float:
@@ -102,7 +101,7 @@ def _stickiness(u: Vector, y: Vector, period: int) -> float:
     valves -= valves.mean(axis=1, keepdims=True)
     left = np.ones(len(bands))
     for lag in period * np.geomspace(0.01, 10, 14):
-        answers = _shape(lfilter([1.0], [1.0, -np.exp(-1 / lag)], valves), period)
+        answers = _shape(scipy.signal.lfilter([1.0], [1.0, -np.exp(-1 / lag)], valves), period)
         for delay in range(period // 3 + 1):
             x = answers[:, period - delay : len(u) - delay]
             explained = (x @ target) ** 2 / (np.sum(x * x, axis=1) * (target @ target) + 1e-300)

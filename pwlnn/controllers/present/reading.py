@@ -10,7 +10,7 @@ summed over windows, of whichever length it explains best.
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.signal import lfilter
+import scipy  # Its parts load on first use.
 
 from pwlnn.arrays import Mask, Matrix, Vector
 from pwlnn.controllers.pid.law import PID
@@ -99,7 +99,7 @@ def _fit(history: History, counted: Mask, tf: float | None, window: int, late: i
     r, y, dt = history.r, history.y, history.dt
     steps = [np.diff(r - y), dt * (r - y)[1:], np.diff(r)]
     if tf is not None:
-        slopes = lfilter([1.0], [tf + dt, -tf], np.diff([-y, r], prepend=[[-y[0]], [r[0]]]))
+        slopes = scipy.signal.lfilter([1.0], [tf + dt, -tf], np.diff([-y, r], prepend=[[-y[0]], [r[0]]]))
         steps += list(np.diff(slopes))
     table = np.column_stack([np.array(steps).T[: len(counted) - late], np.diff(history.u)[late:]])
     sums = np.cumsum(table * counted[late:, None], axis=0)

@@ -8,7 +8,7 @@ measurement exactly, even if the plant integrates or is unstable.
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.ndimage import uniform_filter1d
+import scipy  # Its parts load on first use.
 
 from pwlnn.arrays import Matrix, Vector
 from pwlnn.controllers.loop_run import LoopRun
@@ -36,7 +36,7 @@ class Upsets:
     @property
     def swing(self) -> float:
         """The load's range, without what is too quick for the loop to tell from noise."""
-        smooth = uniform_filter1d(self.load, max(round(self.response_time / self.dt), 1))
+        smooth = scipy.ndimage.uniform_filter1d(self.load, max(round(self.response_time / self.dt), 1))
         return float(np.ptp(smooth))
 
     def under(self, pid: PID) -> LoopRun:
