@@ -40,7 +40,7 @@ class Result:
 
     def plot(self) -> "Figure":
         """Draw the result. The figure shows in a notebook; elsewhere use its `savefig` or `pyplot.show`."""
-        from pwlnn.report import plot
+        from pwlnn.report.figures import plot
 
         return plot(self)
 

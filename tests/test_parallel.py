@@ -1,3 +1,5 @@
+import subprocess
+import sys
 import threading
 import time
 
@@ -60,3 +62,29 @@ def test_tasks_are_made_only_as_the_workers_need_them(jobs):
 def test_no_jobs_is_refused():
     with pytest.raises(OptionError, match="jobs"):
         run_tasks(abs, [1], 0)
+
+
+ASIDE = """
+import os, sys, time
+from pwlnn.errors import DataError
+from pwlnn.numerics.aside import aside, forks_allowed
+
+def refuse():
+    raise DataError("no rows")
+
+parent = os.getpid()
+with forks_allowed(int(sys.argv[1])):
+    aside(lambda: time.sleep(600))
+    print(aside(os.getpid)() == parent, aside(lambda: os.getpid() == parent or os._exit(9))())
+    try:
+        aside(refuse)()
+    except DataError as error:
+        print(error)
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Only Linux forks.")
+@pytest.mark.parametrize(("jobs", "here"), [(1, True), (2, False)])
+def test_work_aside_returns_or_raises_survives_a_crash_and_ends_with_its_command(jobs, here):
+    said = subprocess.check_output([sys.executable, "-c", ASIDE, str(jobs)], text=True, timeout=60)
+    assert said.splitlines() == [f"{here} True", "no rows"]

@@ -45,12 +45,15 @@ def main(arguments: list[str] | None = None) -> None:
         arguments = sys.argv[1:]
         # The libraries make millions of lasting objects as they load: looking through them costs 0.5 s.
         gc.set_threshold(100_000)
+        os.environ.setdefault(
+            "OPENBLAS_NUM_THREADS", "1"
+        )  # Its idle threads spin, and our tasks fill the cores.
         atexit.register(gc.freeze)
         sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     with warnings.catch_warnings(), announcing_compilation(say):
         warnings.showwarning = lambda message, *_, **__: warn([str(message)])
         try:
-            app(arguments, prog_name="pwlnn")
+            app(arguments, prog_name="pwlnn", obj=whole_process)
         except (PwlnnError, OSError) as error:  # A full disk may stop any library.
             say(f"Error: {error}")
             if "--json" in arguments:

@@ -1,6 +1,5 @@
 """`design`."""
 
-from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -8,11 +7,12 @@ import typer
 from typer import Option
 
 import pwlnn
-from pwlnn.cli.models import identify_options, log_reader
-from pwlnn.cli.options import FixedPoint, Json, Prefix
+from pwlnn.cli.models import Reader, identify_options, log_reader
+from pwlnn.cli.options import FixedPoint, Json, Prefix, on_all_cores
 from pwlnn.cli.output import say, show, warn
 from pwlnn.cli.tuning import Present, TuningCommand, controller_options, present_gains, tuning_options
 from pwlnn.errors import ExportError, TuningError
+from pwlnn.numerics.aside import aside
 from pwlnn.results import shell_line
 from pwlnn.signatures import spliced
 
@@ -23,7 +23,7 @@ commands = typer.Typer()
 @spliced(read=log_reader, identifying=identify_options, tuning=tuning_options, chosen=controller_options)
 def design(
     context: typer.Context,
-    read: partial,
+    read: Reader,
     out: Annotated[
         Path, Option("--out", "-o", metavar="DIR", help="The folder for the results.", show_default=False)
     ],
@@ -45,7 +45,9 @@ def design(
         "fixed_point": fixed_point,
     }
     try:
-        result = pwlnn.design(read(), out, progress=say, command=typed(context), **options)
+        with on_all_cores(context, identifying.get("jobs")):
+            logs = aside(read)
+            result = pwlnn.design(logs(), out, progress=say, command=typed(context), **options)
     except (TuningError, ExportError) as refusal:
         kept = refusal.design  # type: ignore[union-attr]
         warn(kept.warnings)

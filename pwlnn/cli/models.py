@@ -1,6 +1,6 @@
 """`identify` and `validate`."""
 
-from functools import partial
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -22,12 +22,16 @@ from pwlnn.cli.options import (
     Seed,
     Time,
     TimeUnit,
+    on_all_cores,
 )
 from pwlnn.cli.output import say, show, stale_bundle, warn
 from pwlnn.files import check_destination, saved_kind
+from pwlnn.numerics.aside import aside
 from pwlnn.signatures import spliced
 
 commands = typer.Typer()
+
+Reader = Callable[[], Any]
 
 _PANEL = "Model"
 _SEARCHED = "searched"
@@ -42,10 +46,15 @@ def log_reader(
     time: Time = None,
     time_unit: TimeUnit = None,
     dt: Dt = None,
-) -> partial:
+) -> Reader:
     """The logs' options, as a call that reads them once the other options are checked."""
-    roles = partial(pwlnn.read_logs, logs, inputs, outputs, disturbances=disturbances, reference=reference)
-    return partial(roles, time=time, time_unit=time_unit, dt=dt)
+    options: Any = {
+        "disturbances": disturbances,
+        "reference": reference,
+        "time": time,
+        "time_unit": time_unit,
+    }
+    return lambda: pwlnn.read_logs(logs, inputs, outputs, dt=dt, **options)
 
 
 def identify_options(
@@ -104,7 +113,8 @@ def identify_options(
 @commands.command()
 @spliced(read=log_reader, options=identify_options)
 def identify(
-    read: partial,
+    context: typer.Context,
+    read: Reader,
     *,
     out: Annotated[Path, Option("--out", "-o", help="Where to save the model.")] = Path("model.json"),
     options: dict[str, Any],
@@ -112,7 +122,9 @@ def identify(
 ) -> None:
     """Find a plant model in one log or several."""
     check_destination(out, saved_kind("model"))
-    model = pwlnn.identify(read(), progress=say, **options)
+    with on_all_cores(context, options.get("jobs")):
+        logs = aside(read)
+        model = pwlnn.identify(logs(), progress=say, **options)
     pwlnn.save(model, out)
     show(model, as_json)
     warn(stale_bundle(out))

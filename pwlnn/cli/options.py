@@ -1,12 +1,14 @@
 """Arguments and options that several commands share."""
 
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
 from pwlnn.errors import OptionError
 from pwlnn.files import PLOT, check_destination
+from pwlnn.numerics.aside import forks_allowed
 
 
 def _drawable(path: Path | None) -> Path | None:
@@ -52,3 +54,8 @@ FixedPoint = Annotated[
     bool, Option("--fixed-point", help="Also write the PID in integer C, for small processors.")
 ]
 Json = Annotated[bool, Option("--json", help="Print one JSON object instead of text.")]
+
+
+def on_all_cores(context: Context, jobs: int | None) -> AbstractContextManager[None]:
+    """Allow work aside, if the command is the whole process."""
+    return forks_allowed(jobs if context.obj else 1)

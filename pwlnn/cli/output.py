@@ -60,7 +60,7 @@ def stale_bundle(saved: Path, model: Path | None = None) -> list[str]:
 
 
 def write_plot(result: Result, path: Path) -> None:
-    from pwlnn.report import render
+    from pwlnn.report.figures import render
 
     image = io.BytesIO()
     render(result).savefig(image, format=path.suffix[1:].lower(), dpi=130, metadata={"Creator": PLOT_MARK})

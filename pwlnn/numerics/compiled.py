@@ -5,6 +5,7 @@ It is imported on first use: commands with no kernel should not wait for it.
 """
 
 import hashlib
+import mmap
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -24,7 +25,8 @@ NOT_KEPT = (
 _FAST_MATH = {"reassoc", "contract", "arcp", "nsz", "afn"}
 
 _stamps: dict[str, str] = {}
-_waiting: set[Callable[[str], None]] = set()
+_waiting: dict[Callable[[str], None], mmap.mmap] = {}
+"""Who is to hear of compiling, and a flag that they have, which forks share."""
 _not_kept: list[str] = []
 
 
@@ -61,11 +63,17 @@ def source_stamp(module: str) -> str:
 @contextmanager
 def announcing_compilation(progress: Callable[[str], None]) -> Iterator[None]:
     """Say once why the job is slow, if numba compiles. Loading a kept kernel is no such event."""
-    _waiting.add(progress)
+    inner = progress in _waiting
+    _waiting.setdefault(progress, mmap.mmap(-1, 1))
     try:
         yield
     finally:
-        _waiting.discard(progress)
+        if not inner:
+            _waiting.pop(progress, None)
+
+
+def compilation_announced() -> bool:
+    return any(told[0] for told in _waiting.values())
 
 
 def _compiled(function: Function, **options: Any) -> Function:
@@ -90,8 +98,10 @@ def _listen() -> None:
 
     class Announcer(event.Listener):
         def on_start(self, _: object) -> None:
-            while _waiting:
-                _waiting.pop()(NOT_KEPT if _not_kept else COMPILING)
+            for progress, told in list(_waiting.items()):
+                if not told[0]:
+                    told[0] = True
+                    progress(NOT_KEPT if _not_kept else COMPILING)
 
         def on_end(self, _: object) -> None:
             pass

@@ -1,13 +1,5 @@
-"""Plots and the HTML page."""
+"""Plots and the HTML page. Only the modules that draw load matplotlib."""
 
-import pkgutil
-from importlib import import_module
+import lazy_loader
 
-from pwlnn.report.canvas import plot, render
-
-__all__ = ["plot", "render"]
-
-# Each `*_plots` module registers its drawings with `canvas.draw`.
-for _module in pkgutil.iter_modules(__path__):
-    if _module.name.endswith("_plots"):
-        import_module(f"{__name__}.{_module.name}")
+__getattr__, __dir__, __all__ = lazy_loader.attach(__name__, submod_attrs={"figures": ["plot", "render"]})

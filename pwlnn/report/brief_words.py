@@ -11,8 +11,7 @@ from pwlnn.controllers.pid.law import PID
 from pwlnn.controllers.present.assessment import WORTHWHILE
 from pwlnn.models.characteristics import NAMES
 from pwlnn.report.brief import NORMAL, Brief
-from pwlnn.report.page_tables import PageTable
-from pwlnn.report.page_words import amount, digits_for, number, span, tuned_range
+from pwlnn.report.page_words import PageTable, amount, digits_for, number, span, tuned_range
 from pwlnn.results import table
 
 TERMS = {

@@ -3,7 +3,6 @@
 from functools import singledispatch
 from typing import Any
 
-from matplotlib import rc_context
 from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
 from matplotlib.ticker import LogFormatter, NullFormatter
@@ -32,11 +31,6 @@ def draw(result: object, figure: Figure) -> None:
     raise NotImplementedError(f"{type(result).__name__} has no plot.")
 
 
-def _draw_on(figure: Figure, result: object) -> Figure:
-    draw(result, figure)
-    return with_plain_labels(figure)
-
-
 def with_plain_labels(figure: Figure) -> Figure:
     """A log axis writes its labels as formulas, which STYLE turns off."""
     for axis in (axis for axes in figure.axes for axis in (axes.xaxis, axes.yaxis)):
@@ -45,17 +39,3 @@ def with_plain_labels(figure: Figure) -> Figure:
             axis.set_major_formatter("{x:g}")
             axis.set_minor_formatter("{x:g}" if high < 5 * low else NullFormatter())
     return figure
-
-
-def render(result: object) -> Figure:
-    """`result` on a figure that belongs to no window, for files and the report."""
-    with rc_context(STYLE):
-        return _draw_on(Figure(), result)
-
-
-def plot(result: object) -> Figure:
-    """`result` on a pyplot figure, which notebooks and `pyplot.show` display."""
-    from matplotlib import pyplot
-
-    with rc_context(STYLE):
-        return _draw_on(pyplot.figure(), result)

@@ -2,9 +2,8 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import zip_longest
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pwlnn.controllers.pid.evidence import Tuning
 from pwlnn.controllers.pid.law import PID
@@ -19,7 +18,9 @@ from pwlnn.models.validation import Validation
 from pwlnn.report.brief import Brief
 from pwlnn.results import shell_line
 from pwlnn.signals.data import Data
-from pwlnn.targets.bundle import ExportedBundle
+
+if TYPE_CHECKING:
+    from pwlnn.targets.bundle import ExportedBundle
 
 MODEL, REPORT, BUNDLE = "model.json", "report.html", "bundle"
 
@@ -37,7 +38,6 @@ class Findings:
     Where it is None, `unvalidated` says why. `refusal` says why there is no controller, or no bundle.
     A `predictive` tuning takes the place of the `tunings`, and `instead` then says why, unless it was asked for.
     If it was, `mpc_gain` says what it gains over PIDs.
-    `presents` has, for each loop, the gains now in use if they are known.
     """
 
     logs: tuple[Data, ...]
@@ -46,21 +46,22 @@ class Findings:
     options: Options
     validation: Validation | None = None
     unvalidated: str = ""
-    tunings: tuple[Tuning, ...] = ()
+    briefs: tuple[Brief, ...] = ()
     directory: Path | None = None
-    bundle: ExportedBundle | None = None
+    bundle: "ExportedBundle | None" = None
     refusal: PwlnnError | None = None
     predictive: MPCTuning | None = None
     instead: PwlnnError | None = None
     mpc_gain: Gain | None = None
-    presents: tuple[Assessment | None, ...] = ()
 
-    @cached_property
-    def briefs(self) -> tuple[Brief, ...]:
-        """For each loop, what the person who decides needs."""
-        in_automatic = any(log.r is not None for log in self.logs)
-        pairs = zip_longest(self.tunings, self.presents)
-        return tuple(Brief(*pair, in_automatic, alone=len(self.tunings) == 1) for pair in pairs)
+    @property
+    def tunings(self) -> tuple[Tuning, ...]:
+        return tuple(brief.tuning for brief in self.briefs)
+
+    @property
+    def presents(self) -> tuple[Assessment | None, ...]:
+        """For each loop, the gains now in use if they are known."""
+        return tuple(brief.present for brief in self.briefs)
 
     @property
     def mpc(self) -> MPC | None:

@@ -4,9 +4,11 @@ import base64
 import io
 import re
 import warnings
-from typing import Any
+from collections.abc import Callable
+from functools import cache, partial
+from typing import Any, TypeAlias
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 from markupsafe import Markup, escape
 from matplotlib import style
 from matplotlib.axes import Axes
@@ -18,8 +20,10 @@ import pwlnn
 from pwlnn.errors import PwlnnError
 from pwlnn.models.static_curve import StaticCurve, static_curve
 from pwlnn.models.validation import Validation
+from pwlnn.numerics.aside import aside
 from pwlnn.report import brief_words, page_tables, page_words
-from pwlnn.report.canvas import STYLE, render, with_plain_labels
+from pwlnn.report.canvas import STYLE, with_plain_labels
+from pwlnn.report.figures import render
 from pwlnn.report.findings import Findings, controller_file
 from pwlnn.report.model_plots import draw_output, mark_split, output_height
 from pwlnn.results import as_flags
@@ -38,35 +42,64 @@ _CODE = re.compile(r"(?<!\S)--[a-z][a-z-]+|`pwlnn [a-z]+`")
 _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 
 
-def page(design: Findings) -> str:
+Images: TypeAlias = dict[str, list[str]]
+
+
+def page(design: Findings, images: Images) -> str:
+    html = template().render(
+        design=design,
+        model=design.model,
+        version=pwlnn.__version__,
+        words=page_words,
+        tables=page_tables,
+        briefly=brief_words,
+        controller_file=controller_file,
+        curves=_curves(design),
+        images=images,
+    )
+    return html.encode(errors="replace").decode()  # A file's name need not be valid Unicode.
+
+
+@cache
+def template() -> Template:
     templates = Environment(
         loader=PackageLoader("pwlnn.report"),
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
+        optimized=False,  # It is rendered too few times to repay that.
     )
     templates.filters["prose"] = _prose
-    logs, curves = design.logs[:MOST_LOGS], _curves(design)
-    share = SVG_BYTES // (len(logs) + len(design.model.outputs) + len(curves) + 2 * len(design.controllers))
-    # The user's own style, which may be dark or need LaTeX, has no say here.
-    with style.context(["default", STYLE, _SVG]), warnings.catch_warnings():
-        # The browser draws the text, with whatever font has these letters.
-        warnings.filterwarnings("ignore", "Glyph .* missing from")
-        html = templates.get_template("report.html").render(
-            design=design,
-            model=design.model,
-            version=pwlnn.__version__,
-            words=page_words,
-            tables=page_tables,
-            briefly=brief_words,
-            controller_file=controller_file,
-            curves=curves,
-            logs=[(log, _image(_log(design, number), share)) for number, log in enumerate(logs)],
-            output_plot=lambda validation, index: _image(_output(validation, index), share),
-            plot=lambda result: _image(render(result), share),
-        )
-    return html.encode(errors="replace").decode()  # A file's name need not be valid Unicode.
+    return templates.get_template("report.html")
+
+
+def draw_images(design: Findings) -> Images:
+    """The page's plots, by their sections. The briefs' are drawn here, since the text needs what they compute."""
+    outputs = range(len(design.model.outputs) * bool(design.validation))
+    groups: list[dict[str, list[Callable[[], Figure]]]] = [
+        {"outputs": [partial(_output, design.validation, index) for index in outputs]},
+        {
+            "logs": [partial(_log, design, number) for number in range(min(len(design.logs), MOST_LOGS))],
+            "curves": [partial(render, curve) for curve in _curves(design)],
+        },
+        {"tunings": [partial(render, one) for one in design.tunings or filter(None, [design.predictive])]},
+        {"briefs": [partial(render, brief) for brief in design.briefs]},
+    ]
+    share = SVG_BYTES // sum(len(figures) for group in groups for figures in group.values())
+
+    def drawn(group: dict[str, list[Callable[[], Figure]]]) -> Images:
+        # The user's own style, which may be dark or need LaTeX, has no say here.
+        with style.context(["default", STYLE, _SVG]), warnings.catch_warnings():
+            # The browser draws the text, with whatever font has these letters.
+            warnings.filterwarnings("ignore", "Glyph .* missing from")
+            return {name: [_image(figure(), share) for figure in figures] for name, figures in group.items()}
+
+    others = [aside(partial(drawn, group)) for group in groups[:-1]]
+    images = drawn(groups[-1])
+    for other in others:
+        images |= other()
+    return images
 
 
 def _prose(message: object) -> Markup:
@@ -96,7 +129,8 @@ def _log(design: Findings, number: int) -> Figure:
     return figure
 
 
-def _output(validation: Validation, index: int) -> Figure:
+def _output(validation: Validation | None, index: int) -> Figure:
+    assert validation is not None
     figure = Figure(figsize=(9, output_height(validation)))
     draw_output(validation, index, figure)
     with_plain_labels(figure)

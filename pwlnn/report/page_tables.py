@@ -1,8 +1,6 @@
 """The report's tables, as cells of text."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
 
 from pwlnn.controllers.pid.evidence import Tuning
 from pwlnn.controllers.pid.forms import gain_unit, in_all_forms
@@ -13,7 +11,7 @@ from pwlnn.models.model import Model
 from pwlnn.models.pairing import Pairing
 from pwlnn.models.static_curve import StaticCurve
 from pwlnn.report.findings import Findings
-from pwlnn.report.page_words import amount, digits_for, number, scored_on, span
+from pwlnn.report.page_words import PageTable, amount, digits_for, number, scored_on, span
 from pwlnn.targets.bundle import ExportedBundle
 from pwlnn.targets.cost import device_cost
 from pwlnn.targets.mpc_source import mpc_cost
@@ -24,18 +22,6 @@ FORMULAS = {
     "ideal": "Kc (1 + 1/(Ti s) + Td s)",
     "series": "Kc (1 + 1/(Ti s)) (1 + Td s)",
 }
-
-
-@dataclass(frozen=True)
-class PageTable:
-    """The first `words` columns are text, and the rest numbers. `groups` (title, columns) head them."""
-
-    headers: Sequence[str]
-    rows: Sequence[Sequence[str]]
-    words: int = 1
-    groups: Sequence[tuple[str, int]] = ()
-    rule: int | None = None
-    """The row that begins a second part."""
 
 
 def gains(pid: PID) -> PageTable:

@@ -1,6 +1,8 @@
 """The report's sentences that depend on the numbers."""
 
 import math
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -12,6 +14,18 @@ from pwlnn.controllers.predictive.evidence import MPCTuning
 from pwlnn.models.model import Input, Model, Output
 from pwlnn.report.findings import Findings
 from pwlnn.signals.data import Signal
+
+
+@dataclass(frozen=True)
+class PageTable:
+    """The first `words` columns are text, and the rest numbers. `groups` (title, columns) head them."""
+
+    headers: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    words: int = 1
+    groups: Sequence[tuple[str, int]] = ()
+    rule: int | None = None
+    """The row that begins a second part."""
 
 
 def number(value: float | None, digits: int = 4) -> str:

@@ -8,7 +8,6 @@ import numpy as np
 
 from pwlnn.controllers.pid.law import PID
 from pwlnn.edge import safety
-from pwlnn.errors import OptionError
 from pwlnn.models.model import Model
 from pwlnn.numerics.network import Network
 from pwlnn.targets.c_printer import CPrinter, render
@@ -16,6 +15,7 @@ from pwlnn.targets.cost import device_cost
 from pwlnn.targets.model_step import ModelStep, memory, network_step
 from pwlnn.targets.mpc_source import mpc_source
 from pwlnn.targets.pid_step import START, TRIMS, disturbances_read, pid_step, state_names
+from pwlnn.targets.prefix import check_prefix
 from pwlnn.targets.single import Form
 from pwlnn.targets.sketch_rules import sketch_rules
 from pwlnn.targets.step import Value, given
@@ -87,13 +87,6 @@ def _pid_body(printer: CPrinter, pid: PID) -> str:
 
 def _each(names: Mapping[Value, str]) -> dict[Value, list[str]]:
     return {value: [name.format(i) for i in range(value.width)] for value, name in names.items()}
-
-
-def check_prefix(prefix: str) -> None:
-    if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,39}", prefix):
-        raise OptionError(
-            f'The prefix "{prefix}" is no C name. Give up to 40 letters, digits and _, a letter first.'
-        )
 
 
 def _pair(prefix: str, printer: CPrinter, **values: Any) -> dict[str, str]:

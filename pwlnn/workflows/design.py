@@ -4,17 +4,19 @@ from collections.abc import Sequence
 from contextlib import suppress
 from copy import copy
 from dataclasses import asdict, dataclass, field, fields, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from pwlnn import storage
+import pwlnn
 from pwlnn.controllers.choice import Choice, for_pid_only
 from pwlnn.controllers.pid.law import PID
 from pwlnn.controllers.pid.loops import tune_loops
 from pwlnn.controllers.pid.options import Options
 from pwlnn.controllers.present.assessment import assess_beside
+from pwlnn.controllers.present.history import history_of
 from pwlnn.controllers.present.typed import Typed
 from pwlnn.errors import DataError, ExportError, IdentificationError, OptionError, TuningError
 from pwlnn.files import REPORT_PAGE, PathLike, write_file
@@ -25,19 +27,20 @@ from pwlnn.models.arrangement import as_logs
 from pwlnn.models.integrator import with_integrator
 from pwlnn.models.loop import index_of, split_loop
 from pwlnn.models.validation import validate
+from pwlnn.numerics.aside import aside, asides_ended, forking
 from pwlnn.numerics.compiled import announcing_compilation
 from pwlnn.numerics.parallel import Progress, quiet
+from pwlnn.report.brief import Brief
 from pwlnn.report.brief_words import as_text
 from pwlnn.report.findings import BUNDLE, MODEL, REPORT, Findings, controller_file
-from pwlnn.report.page import page
 from pwlnn.report.page_words import headline
 from pwlnn.results import Result
 from pwlnn.signals.data import Data
 from pwlnn.signatures import called_like
-from pwlnn.targets.bundle import export
-from pwlnn.targets.c_source import check_prefix
+from pwlnn.targets.prefix import check_prefix
 from pwlnn.workflows.design_folder import check_folder, replacing_results
 from pwlnn.workflows.existing_loop import band_from_logs, check_block, sticking
+from pwlnn.workflows.preloading import preload
 
 
 class Design(Findings, Result):
@@ -45,7 +48,9 @@ class Design(Findings, Result):
 
     def to_html(self) -> str:
         """The report: one page that needs no other file."""
-        return page(self)
+        from pwlnn.report.page import draw_images, page
+
+        return page(self, draw_images(self))
 
     def summary(self) -> dict[str, Any]:
         return {
@@ -114,19 +119,21 @@ def design(
     logs, folder = as_logs(data), None if directory is None else Path(directory)
     identifying, tuning, chosen, exporting = _by_stage(options)
     check_options(logs[0], present, **options)
-    choice = Choice(**chosen)
+    choice, asked = Choice(**chosen), Options(**tuning)
     if folder is not None:
         check_folder(folder)
 
     with announcing_compilation(progress):
         progress("Identifying the plant")
+        identified = aside(lambda: identify(logs, progress=progress, **identifying))
+        if forking():
+            preload(logs, choice.predictive)
         try:
-            model = identify(logs, progress=progress, **identifying)
+            model = with_integrator(identified()) if asked.band else identified()
         except IdentificationError as error:
             raise IdentificationError(" ".join([str(error), *sticking(logs)])) from None
-        model = with_integrator(model) if tuning.get("band") else model
         options |= {} if present is None else {"present": ... if isinstance(present, PID) else present}
-        result = Design(tuple(logs), model, command or _call(folder, options), Options(**tuning))
+        result = Design(tuple(logs), model, command or _call(folder, options), asked)
         progress("Validating the model")
         try:
             result = replace(result, validation=validate(model, _startable(logs)))
@@ -159,15 +166,15 @@ def check_options(log: Data, present: PID | Typed | None = None, **options: Any)
 
 
 def _tuned(result: Design, choice: Choice, present: PID | Typed | None, progress: Progress) -> Design:
-    model, options = result.model, result.options
+    model, options, logs = result.model, result.options, result.logs
     if choice.predictive:
+        pids = aside(lambda: [one.pid for one in tune_loops(model, **vars(options))])
         result = replace(result, predictive=(predictive := choice.tuned_mpc(model, options)))
         with suppress(TuningError, OptionError):  # No PID loops can serve, or they cannot follow its options.
-            pids = [one.pid for one in tune_loops(model, **vars(options))]
-            return replace(result, mpc_gain=predictive.gain_over(pids))
+            return replace(result, mpc_gain=predictive.gain_over(pids()))
         return result
     try:
-        tunings = tune_loops(model, **vars(options) | band_from_logs(model, result.logs, options))
+        tunings = tune_loops(model, **vars(options) | band_from_logs(model, logs, options))
     except TuningError as refusal:
         if choice.controller or for_pid_only(options) or present is not None:
             raise
@@ -176,25 +183,37 @@ def _tuned(result: Design, choice: Choice, present: PID | Typed | None, progress
             return replace(result, predictive=choice.tuned_mpc(model, options), instead=refusal)
         except (TuningError, OptionError):
             raise refusal from None
-    presents = tuple(assess_beside(model, one, one.options, present, result.logs) for one in tunings)
-    return replace(result, tunings=tunings, presents=presents)
+    briefs = (
+        Brief(
+            one,
+            assess_beside(model, one, one.options, present, logs),
+            in_automatic=history_of(logs, one.pid.input.name, one.pid.output.name) is not None,
+            alone=len(tunings) == 1,
+        )
+        for one in tunings
+    )
+    return replace(result, briefs=tuple(briefs))
 
 
 def _write(result: Design, folder: Path, progress: Progress, exporting: dict[str, Any]) -> Design:
-    result = replace(result, directory=folder)
-    with replacing_results(folder, progress) as draft:
-        storage.save(result.model, draft / MODEL)
-        for index, controller in enumerate(result.controllers):
-            storage.save(controller, draft / controller_file(index))
-        if result.controllers:
-            progress("Exporting the bundle")
-            try:
-                bundle = export(draft / BUNDLE, result.model, result.controllers, **exporting)
-                result = replace(result, bundle=replace(bundle, directory=folder / BUNDLE))
-            except ExportError as error:
-                result = replace(result, refusal=error)
-        progress("Drawing the report")
-        write_file(draft / REPORT, result.to_html(), REPORT_PAGE)
+    from pwlnn.report.page import draw_images, page
+
+    result, model, controllers = replace(result, directory=folder), result.model, result.controllers
+    with replacing_results(folder, progress) as draft, asides_ended():
+        progress("Exporting the bundle and drawing the report" if controllers else "Drawing the report")
+        exported = controllers and aside(
+            partial(pwlnn.export, draft / BUNDLE, model, controllers, **exporting)
+        )
+        pwlnn.save(model, draft / MODEL)
+        for index, controller in enumerate(controllers):
+            pwlnn.save(controller, draft / controller_file(index))
+        images = draw_images(result)
+        try:
+            if exported:
+                result = replace(result, bundle=replace(exported(), directory=folder / BUNDLE))
+        except ExportError as error:
+            result = replace(result, refusal=error)
+        write_file(draft / REPORT, page(result, images), REPORT_PAGE)
     return result
 
 

@@ -203,7 +203,7 @@ def test_warnings_are_in_the_verdict():
 def test_gains_that_may_be_unstable_are_not_called_ready(curved):
     assert "ready for a trial" in page_words.headline(curved)
     bold = replace(curved.tuning, pid=replace(curved.pid, kp=np.multiply(curved.pid.kp, 50)))
-    assert "Do not use" in page_words.headline(replace(curved, tunings=(bold,)))
+    assert "Do not use" in page_words.headline(replace(curved, briefs=(Brief(bold),)))
 
 
 def test_the_split_is_told_as_it_was(curved):

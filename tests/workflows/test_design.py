@@ -1,6 +1,8 @@
 import json
 import shlex
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import numba
@@ -13,7 +15,6 @@ import pwlnn
 from pwlnn.cli.app import app
 from pwlnn.numerics.compiled import COMPILING
 from pwlnn.workflows import design as workflow
-from pwlnn.workflows.design import Design
 
 RESULTS = ["bundle", "controller.json", "model.json", "report.html"]
 SIGNALS = ["-u", "heat", "-y", "temp", "--effort", "quick", "--neurons", 0, "--jobs", 1]
@@ -133,10 +134,10 @@ def test_in_python_a_refusal_carries_the_model():
 
 
 def test_a_failed_export_keeps_the_controller_and_says_why(out, monkeypatch, no_plots):
-    def export(*_):
+    def export(*_, **__):
         raise pwlnn.ExportError("float32 cannot hold it.")
 
-    monkeypatch.setattr(workflow, "export", export)
+    monkeypatch.setattr(pwlnn, "export", export)
     with pytest.raises(pwlnn.ExportError):
         pwlnn.design(plant_log(seed=1), out, **LINEAR)
     assert names(out) == ["controller.json", "model.json", "notes.txt", "previous", "report.html"]
@@ -202,7 +203,7 @@ def test_ctrl_c_while_drawing_leaves_things_as_they_were(out, tmp_path, monkeypa
     def interrupt(_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(Design, "to_html", interrupt)
+    monkeypatch.setattr("pwlnn.report.page.draw_images", interrupt)
     before = contents(tmp_path)
     for folder in (out, tmp_path / "new"):
         with pytest.raises(KeyboardInterrupt):
@@ -263,3 +264,14 @@ def test_compilation_is_announced_once_and_only_when_it_happens(first, monkeypat
     monkeypatch.setattr(workflow, "validate", compiling)
     pwlnn.design(plant_log(), progress=lines.append, **LINEAR)
     assert lines.count(COMPILING) == 1
+
+
+def test_the_command_writes_the_same_files_with_further_processes(cli, log, tmp_path, monkeypatch):
+    words = ["design", str(log), "-u", "2", "-y", "3", "--effort", "quick", "--neurons", "0", "-o", "out"]
+    for name in ("alone", "forked"):
+        (tmp_path / name).mkdir()
+    monkeypatch.chdir(tmp_path / "alone")
+    alone = cli(*words)
+    command = [sys.executable, "-m", "pwlnn", *words, "--jobs", "2"]
+    assert subprocess.check_output(command, cwd=tmp_path / "forked", text=True) == alone.out
+    assert list(contents(tmp_path / "alone").values()) == list(contents(tmp_path / "forked").values())
