@@ -4,7 +4,9 @@ activation functions": Table 1, and the loss curves of Figures 5-10.
     python examples/activations_and_learning_rates.py [WEIGHT_HEIGHT.csv] [--quick] [--shuffles N] [-o FOLDER]
 
 The file has the columns Gender, Height and Weight. It is the data of Conway and White's "Machine Learning for
-Hackers". docs/papers.md explains the settings, and where the results differ from the paper's.
+Hackers". A 2-4-1 classifier takes 20,000 iterations of gradient descent on 70% of the rows. Here the inputs are scaled
+to [0, 1], and the weights start standard normal. The paper has one shuffle, whose accuracy has a standard error of
+0.005. docs/papers.md says where the results differ from the paper's.
 """
 
 import argparse

@@ -3,7 +3,11 @@ universal approximation": Tables III and IV, and the box plots of Figures 3-8.
 
     python examples/relu_against_sls.py [--quick] [--improved] [-o FOLDER]
 
-docs/papers.md explains the settings, and where the results differ from the paper's.
+Each of 200 repeats has 10,000 new samples, Nguyen-Widrow weights and up to 1,000 Levenberg-Marquardt epochs (mu
+0.001, x10, x0.1). The paper leaves some things open. Here inputs and target are scaled to [-1, 1], errors are in the
+original units, and the 70/15/15 split is random. The networks see the lags that each equation uses. The validation
+rows pick the best epoch and meet the goal, and the error is that of the test rows. The paper's Table III repeats its
+column for 15 neurons, which is given once here. docs/papers.md says where the results differ from the paper's.
 """
 
 import argparse

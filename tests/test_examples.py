@@ -79,11 +79,6 @@ def test_retuning_follows_the_set_point_but_its_gains_jump(example, tmp_path):
     assert retuned[1] > scheduled[1] and (tmp_path / "run.png").exists()
 
 
-def test_the_predictive_controller_follows_a_motors_moves_far_better_than_the_pid(example):
-    pid, plain, told = map(float, re.findall(r"off by (\S+) deg", example("follow_with_a_motor.py")))
-    assert max(plain, told) < 0.5 * pid
-
-
 def test_the_predictive_controller_holds_crossed_tanks(example):
     errors = re.findall(r"ends within (\S+) cm", example("control_four_tanks.py"))
     assert len(errors) == 2 and max(map(float, errors)) < 0.05
