@@ -1,20 +1,13 @@
 """The report: one HTML file with no script, which loads nothing."""
 
-import base64
-import io
 import re
-import warnings
-from collections.abc import Callable
+from collections.abc import Iterable
 from functools import cache, partial
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 from markupsafe import Markup, escape
-from matplotlib import style
-from matplotlib.axes import Axes
-from matplotlib.backends.backend_svg import FigureCanvasSVG
 from matplotlib.figure import Figure
-from matplotlib.ticker import AutoLocator, NullLocator
 
 import pwlnn
 from pwlnn.errors import PwlnnError
@@ -22,9 +15,10 @@ from pwlnn.models.static_curve import StaticCurve, static_curve
 from pwlnn.models.validation import Validation
 from pwlnn.numerics.aside import aside
 from pwlnn.report import brief_words, page_tables, page_words
-from pwlnn.report.canvas import STYLE, with_plain_labels
+from pwlnn.report.canvas import with_plain_labels
 from pwlnn.report.figures import render
 from pwlnn.report.findings import Findings, controller_file
+from pwlnn.report.images import data_urls
 from pwlnn.report.model_plots import draw_output, mark_split, output_height
 from pwlnn.results import as_flags
 
@@ -32,15 +26,7 @@ MOST_LOGS = 4
 """Further logs appear only in the plots of the free run."""
 SVG_BYTES = 2_000_000
 """For all plots together. One that needs more than its share is drawn in pixels."""
-_SVG: dict[Any, Any] = {
-    "axes.titley": 1.0,
-    "svg.fonttype": "none",
-    "svg.hashsalt": "pwlnn",
-    "path.simplify_threshold": 0.25,
-}
 _CODE = re.compile(r"(?<!\S)--[a-z][a-z-]+|`pwlnn [a-z]+`")
-_NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
-
 
 Images: TypeAlias = dict[str, list[str]]
 
@@ -74,32 +60,31 @@ def template() -> Template:
     return templates.get_template("report.html")
 
 
-def draw_images(design: Findings) -> Images:
-    """The page's plots, by their sections. The briefs' are drawn here, since the text needs what they compute."""
-    outputs = range(len(design.model.outputs) * bool(design.validation))
-    groups: list[dict[str, list[Callable[[], Figure]]]] = [
-        {"outputs": [partial(_output, design.validation, index) for index in outputs]},
-        {
-            "logs": [partial(_log, design, number) for number in range(min(len(design.logs), MOST_LOGS))],
-            "curves": [partial(render, curve) for curve in _curves(design)],
-        },
-        {"tunings": [partial(render, one) for one in design.tunings or filter(None, [design.predictive])]},
-        {"briefs": [partial(render, brief) for brief in design.briefs]},
-    ]
-    share = SVG_BYTES // sum(len(figures) for group in groups for figures in group.values())
+def model_images(design: Findings) -> Images:
+    """The plots that need no controller, by their sections."""
+    logs, validation = range(min(len(design.logs), MOST_LOGS)), design.validation
+    outputs = (
+        [partial(_output, validation, i) for i in range(len(design.model.outputs))] if validation else []
+    )
+    return {
+        "logs": data_urls([partial(_log, design, number) for number in logs], _share(design)),
+        "outputs": data_urls(outputs, _share(design)),
+    }
 
-    def drawn(group: dict[str, list[Callable[[], Figure]]]) -> Images:
-        # The user's own style, which may be dark or need LaTeX, has no say here.
-        with style.context(["default", STYLE, _SVG]), warnings.catch_warnings():
-            # The browser draws the text, with whatever font has these letters.
-            warnings.filterwarnings("ignore", "Glyph .* missing from")
-            return {name: [_image(figure(), share) for figure in figures] for name, figures in group.items()}
 
-    others = [aside(partial(drawn, group)) for group in groups[:-1]]
-    images = drawn(groups[-1])
-    for other in others:
-        images |= other()
-    return images
+def controller_images(design: Findings) -> Images:
+    """The briefs are drawn in this process, since the text needs what they compute."""
+
+    def drawn(results: Iterable[object]) -> list[str]:
+        return data_urls([partial(render, result) for result in results], _share(design))
+
+    curves = aside(partial(drawn, _curves(design)))
+    tunings = aside(partial(drawn, design.tunings or filter(None, [design.predictive])))
+    return {"briefs": drawn(design.briefs), "curves": curves(), "tunings": tunings()}
+
+
+def _share(design: Findings) -> int:
+    return SVG_BYTES // (min(len(design.logs), MOST_LOGS) + 4 * len(design.model.outputs))
 
 
 def _prose(message: object) -> Markup:
@@ -129,35 +114,8 @@ def _log(design: Findings, number: int) -> Figure:
     return figure
 
 
-def _output(validation: Validation | None, index: int) -> Figure:
-    assert validation is not None
+def _output(validation: Validation, index: int) -> Figure:
     figure = Figure(figsize=(9, output_height(validation)))
     draw_output(validation, index, figure)
     with_plain_labels(figure)
     return figure
-
-
-def _simplify(axes: Axes) -> None:
-    """Ticks take most of a plot's time. Do without needless ones, and without measuring them for spines."""
-    for axis in (axes.xaxis, axes.yaxis):
-        low, high = axis.get_view_interval()
-        if axis.get_scale() == "log" and high > 100 * low:
-            axis.set_minor_locator(NullLocator())
-        if isinstance(locator := axis.get_major_locator(), AutoLocator):
-            locator.set_params(nbins=5)
-    axes.spines[:].set_in_layout(False)
-
-
-def _image(figure: Figure, most_bytes: int) -> str:
-    """A figure as a data URL. In an `img`, nothing in it can act on the page."""
-    for axes in figure.axes:
-        _simplify(axes)
-    text = io.StringIO()
-    # `savefig` would draw it twice.
-    FigureCanvasSVG(figure).print_svg(text, metadata={"Date": None})
-    kind, content = "svg+xml", _NOT_XML.sub(" ", text.getvalue()).encode(errors="replace")
-    if len(content) > most_bytes:
-        pixels = io.BytesIO()
-        figure.savefig(pixels, format="webp", dpi=130)
-        kind, content = "webp", pixels.getvalue()
-    return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"

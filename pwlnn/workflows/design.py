@@ -1,6 +1,6 @@
 """`design`: the whole job, from logs to a model, controllers, a bundle and a report."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from copy import copy
 from dataclasses import asdict, dataclass, field, fields, replace
@@ -48,9 +48,9 @@ class Design(Findings, Result):
 
     def to_html(self) -> str:
         """The report: one page that needs no other file."""
-        from pwlnn.report.page import draw_images, page
+        from pwlnn.report.page import controller_images, model_images, page
 
-        return page(self, draw_images(self))
+        return page(self, model_images(self) | controller_images(self))
 
     def summary(self) -> dict[str, Any]:
         return {
@@ -139,13 +139,14 @@ def design(
             result = replace(result, validation=validate(model, _startable(logs)))
         except DataError as error:  # The model is sound all the same, and the report says what is missing.
             result = replace(result, unvalidated=str(error))
+        drawn = aside(partial(_model_images, result))
         progress("Tuning")
         try:
             result = _tuned(result, choice, present, progress)
         except TuningError as error:
             result = replace(result, refusal=TuningError(" ".join([str(error), *sticking(logs)])))
         if folder is not None:
-            result = _write(result, folder, progress, exporting)
+            result = _write(result, folder, drawn, progress, exporting)
 
     # Settings for a block need no bundle.
     if result.refusal is not None and not (result.tunings and result.options.block):
@@ -195,8 +196,16 @@ def _tuned(result: Design, choice: Choice, present: PID | Typed | None, progress
     return replace(result, briefs=tuple(briefs))
 
 
-def _write(result: Design, folder: Path, progress: Progress, exporting: dict[str, Any]) -> Design:
-    from pwlnn.report.page import draw_images, page
+def _model_images(result: Design) -> dict[str, list[str]]:
+    from pwlnn.report.page import model_images
+
+    return model_images(result)
+
+
+def _write(
+    result: Design, folder: Path, drawn: Callable[[], Any], progress: Progress, exporting: dict[str, Any]
+) -> Design:
+    from pwlnn.report.page import controller_images, page
 
     result, model, controllers = replace(result, directory=folder), result.model, result.controllers
     with replacing_results(folder, progress) as draft, asides_ended():
@@ -207,7 +216,7 @@ def _write(result: Design, folder: Path, progress: Progress, exporting: dict[str
         pwlnn.save(model, draft / MODEL)
         for index, controller in enumerate(controllers):
             pwlnn.save(controller, draft / controller_file(index))
-        images = draw_images(result)
+        images = controller_images(result) | drawn()
         try:
             if exported:
                 result = replace(result, bundle=replace(exported(), directory=folder / BUNDLE))

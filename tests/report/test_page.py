@@ -15,9 +15,10 @@ from known_models import equation, logged
 from matplotlib import pyplot
 
 import pwlnn
-from pwlnn.report import page, page_words, render
+from pwlnn.report import page_words, render
 from pwlnn.report.brief import Brief
 from pwlnn.report.brief_words import next_log
+from pwlnn.report.images import data_urls
 
 INPUT, OUTPUT = '*/ <script>alert(1)</script> "><img src=x> $a^$ 温度', "=1+1"
 IN_THE_BROWSER = """({
@@ -223,7 +224,7 @@ def test_a_million_rows_stay_under_3_mb_and_keep_their_peaks(curved):
 
 
 def test_a_plot_with_too_many_lines_is_drawn_in_pixels(curved):
-    kind, content = page._image(render(curved.pid), 1000).split(",")
+    kind, content = data_urls([lambda: render(curved.pid)], 1000)[0].split(",")
     assert kind == "data:image/webp;base64" and base64.b64decode(content)[8:12] == b"WEBP"
 
 

@@ -45,7 +45,7 @@ def log(tmp_path):
 
 @pytest.fixture
 def no_plots(monkeypatch):
-    monkeypatch.setattr("pwlnn.report.page._image", lambda *_: "")
+    monkeypatch.setattr("pwlnn.report.page.data_urls", lambda figures, _: [""] * len(figures))
 
 
 def test_the_files_belong_together(first):
@@ -203,7 +203,7 @@ def test_ctrl_c_while_drawing_leaves_things_as_they_were(out, tmp_path, monkeypa
     def interrupt(_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("pwlnn.report.page.draw_images", interrupt)
+    monkeypatch.setattr("pwlnn.report.page.controller_images", interrupt)
     before = contents(tmp_path)
     for folder in (out, tmp_path / "new"):
         with pytest.raises(KeyboardInterrupt):
