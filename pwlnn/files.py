@@ -36,8 +36,13 @@ REPORT_PAGE = FileKind("report", r'(?i).{0,1000}<meta name="generator" content="
 
 def saved_kind(kind: str) -> FileKind:
     """A file that `save` wrote, perhaps laid out anew by an editor. Any controller may replace another."""
-    kind = kind.removeprefix("predictive ")
-    return FileKind(kind, rf'\W*"format":\s*"pwlnn",\s*"version":\s*\d+,\s*"kind":\s*"(predictive )?{kind}"')
+    kind = kind.rpartition(" ")[2]
+    return FileKind(kind, rf'\W*"format":\s*"pwlnn",\s*"version":\s*\d+,\s*"kind":\s*"([^"]* )?{kind}"')
+
+
+def numbered(path: Path, index: int) -> Path:
+    """A file holds one controller, so that every command can read it. Further loops are numbered from 2."""
+    return path.with_stem(f"{path.stem}-{index + 1}") if index else path
 
 
 def check_destination(path: PathLike | None, kind: FileKind) -> None:

@@ -20,7 +20,7 @@ _SAME_NAME = (
     "activation|closed_loop_time|controller|output_limits|"
     "delay|dt|dwell|effort|fixed|fixed_point|hold|init|limits|load|loop|method|model_dt|ms|na|nb|"
     "neurons|noise_limit|rate_limit|schedule_on|seed|setpoint_weight|band|output_span|present|span|upset|"
-    "patience|safe|trip"
+    "time|time_unit|patience|safe|trip"
 )
 _KEYWORD = re.compile(rf"`(?:({'|'.join(map(re.escape, _FLAGS))})|({_SAME_NAME})=(?:True|'?([^`]*?)'?))`")
 

@@ -40,20 +40,20 @@ def called_like(template: Callable[P, Any]) -> Callable[[Callable[..., Returned]
     return decorate
 
 
-def spliced(**groups: Callable[..., Any]) -> Callable[[Callable[..., None]], Callable[..., None]]:
+def spliced(**groups: Callable[..., Any]) -> Callable[[Callable[..., Returned]], Callable[..., Returned]]:
     """For a command: in place of each named parameter it has those of a group, and it gets the group's result."""
 
-    def decorate(command: Callable[..., None]) -> Any:
+    def decorate(command: Callable[..., Returned]) -> Any:
         parts = {
             name: signature(groups[name]).parameters if name in groups else {name: parameter}
             for name, parameter in signature(command).parameters.items()
         }
 
-        def call(**given: Any) -> None:
+        def call(**given: Any) -> Returned:
             made = {
                 name: group(**{key: given.pop(key) for key in parts[name]}) for name, group in groups.items()
             }
-            command(**given, **made)
+            return command(**given, **made)
 
         flat = [one.replace(kind=Parameter.KEYWORD_ONLY) for part in parts.values() for one in part.values()]
         return _shown_as(command, call, flat)

@@ -1,5 +1,6 @@
 """Time every command and every public function, with peak memory, and measure the speed targets.
 
+python tools/benchmark_everything.py headline
 python tools/benchmark_everything.py targets [--only WORD]...
 python tools/benchmark_everything.py commands [CASE]... [--only WORD]... [--effort quick]
 python tools/benchmark_everything.py functions [CASE]... [--only WORD]... [--effort quick]
@@ -18,7 +19,7 @@ from speed.cases import cases_named
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("what", choices=["targets", "commands", "functions"])
+    parser.add_argument("what", choices=["headline", "targets", "commands", "functions"])
     parser.add_argument("cases", nargs="*", default=["small"], metavar="CASE")
     parser.add_argument("--only", action="append", metavar="WORD")
     parser.add_argument("--effort", default="normal")
@@ -28,9 +29,10 @@ def main() -> None:
         return not options.only or any(word in name for word in options.only)
 
     with tempfile.TemporaryDirectory() as folder:
-        if options.what == "targets":
+        if options.what in ("headline", "targets"):
             print("| What | Target | Measured | |\n|---|---|---|---|")
-            for what, target, measured, met in targets.measure(Path(folder), wanted):
+            parts = "headline".__eq__ if options.what == "headline" else wanted
+            for what, target, measured, met in targets.measure(Path(folder), parts):
                 print(f"| {what} | {target} | {measured} | {'met' if met else '**missed**'} |", flush=True)
             return
         door = commands if options.what == "commands" else functions

@@ -16,7 +16,7 @@ from pwlnn.signals.inspection import inspect_log
 def differences(path: Path, expected: dict[str, Any]) -> Iterator[str]:
     unit = expected.get("options", [None])[-1]
     found = inspect_log(path, time_unit=unit)
-    if unit and not any("--time-unit" in warning for warning in inspect_log(path).warnings):
+    if unit and not any("`time_unit=" in warning for warning in inspect_log(path).warnings):
         yield "does not ask for the time unit"
     names = expected["signals"]
     if len(found.signals) != len(names) or not (expected.get("unnamed") or list(found.signals) == names):

@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 import pwlnn
-from pwlnn.cli import autotune, compare, design, device, logs, models, tuning
+from pwlnn.cli import autotune, compare, design, device, linearize, logs, models, simulate, tune
 from pwlnn.cli.output import print_json, say, warn
 from pwlnn.errors import PwlnnError
 from pwlnn.numerics.compiled import announcing_compilation
@@ -19,7 +19,7 @@ INTERRUPTED = 130
 """The status with which typer leaves after Ctrl-C."""
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-for _module in (design, autotune, logs, models, tuning, device, compare):
+for _module in (design, autotune, logs, models, linearize, tune, simulate, device, compare):
     app.add_typer(_module.commands)
 
 

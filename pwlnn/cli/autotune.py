@@ -11,7 +11,7 @@ from pwlnn.cli.design import typed
 from pwlnn.cli.models import identify_options
 from pwlnn.cli.options import FixedPoint, Json, Prefix
 from pwlnn.cli.output import say, show
-from pwlnn.cli.tuning import Present, TuningCommand, controller_options, present_gains, tuning_options
+from pwlnn.cli.tuning_options import Present, TuningCommand, controller_options, present_gains, tuning_options
 from pwlnn.errors import OptionError
 from pwlnn.signatures import spliced
 

@@ -1,7 +1,7 @@
 """`compare`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Option
@@ -10,6 +10,7 @@ from pwlnn.cli import options
 from pwlnn.cli.output import say, show
 from pwlnn.errors import OptionError
 from pwlnn.files import check_destination
+from pwlnn.signatures import spliced
 
 commands = typer.Typer()
 
@@ -23,6 +24,7 @@ def _split(values: list[str], kind: type, name: str) -> list:
 
 
 @commands.command()
+@spliced(clock=options.clock_options)
 def compare(
     logs: options.Logs,
     inputs: options.Inputs,
@@ -53,9 +55,8 @@ def compare(
         int | None, Option(min=1, max=200, help="Lags of each input.", rich_help_panel="Log")
     ] = None,
     delay: Annotated[int | None, Option(min=0, help="The inputs' first lag.", rich_help_panel="Log")] = None,
-    time: options.Time = None,
-    time_unit: options.TimeUnit = None,
-    dt: options.Dt = None,
+    *,
+    clock: dict[str, Any],
     out: Annotated[
         Path | None, Option("--out", "-o", metavar="FILE", help="Write every run to this CSV.")
     ] = None,
@@ -72,7 +73,7 @@ def compare(
     from pwlnn.workflows.cases import is_log, log_cases, table_cases
 
     inputs = [*inputs, *(disturbances or ())]  # A fit makes no difference between them.
-    timed = any(option is not None for option in (na, nb, delay, time, time_unit, dt))
+    timed = any(option is not None for option in (na, nb, delay, *clock.values()))
     if timed and (static or classify):
         raise OptionError(
             "--static and --classify take the rows as separate cases. Leave out the log's options."
@@ -81,7 +82,7 @@ def compare(
     sizes, rates = _split(neurons, int, "--neurons"), _split(learning_rate, float, "--learning-rate")
     checkpoints = _split(checkpoint, int, "--checkpoint")
     if timed or (not static and not classify and is_log(logs[0], inputs, outputs)):
-        data = read_logs(logs, inputs, outputs, time=time, time_unit=time_unit, dt=dt)
+        data = read_logs(logs, inputs, outputs, **clock)
         cases = log_cases(data, na=na, nb=nb, delay=delay, jobs=jobs, progress=say)
     else:
         cases = table_cases(logs, inputs, outputs, classify)

@@ -10,7 +10,7 @@ import pwlnn
 from pwlnn.cli.models import Reader, identify_options, log_reader
 from pwlnn.cli.options import FixedPoint, Json, Prefix, on_all_cores
 from pwlnn.cli.output import say, show, warn
-from pwlnn.cli.tuning import Present, TuningCommand, controller_options, present_gains, tuning_options
+from pwlnn.cli.tuning_options import Present, TuningCommand, controller_options, present_gains, tuning_options
 from pwlnn.errors import ExportError, TuningError
 from pwlnn.numerics.aside import aside
 from pwlnn.results import shell_line

@@ -8,12 +8,11 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from pwlnn.cli.options import CONTROLLERS, FixedPoint, Json, PlotFile, Prefix, Seed
+import pwlnn
+from pwlnn.cli.options import FixedPoint, Json, Pair, PlotFile, Prefix, Seed
 from pwlnn.cli.output import print_json, say, show
 
 commands = typer.Typer()
-EXPORTABLE = ("model", "network", "classifier")
-Pair = tuple[float, float] | None
 
 
 @commands.command()
@@ -30,13 +29,10 @@ def export(
     as_json: Json = False,
 ) -> None:
     """Write the device bundle: ONNX graphs, C code and a runner."""
-    from pwlnn.storage import load
-    from pwlnn.targets import bundle
-
-    subject, pids = load(model), [load(path, *CONTROLLERS) for path in controllers or ()]
-    if type(subject).__name__ in ("PID", "MPC"):
-        subject, pids = None, [subject, *pids]
-    show(bundle.export(out, subject, pids or None, prefix=prefix, fixed_point=fixed_point), as_json)
+    subject, loaded = pwlnn.load(model), [pwlnn.load(path, "controller") for path in controllers or ()]
+    if hasattr(subject, "wiring"):
+        subject, loaded = None, [subject, *loaded]
+    show(pwlnn.export(out, subject, loaded or None, prefix=prefix, fixed_point=fixed_point), as_json)
 
 
 @commands.command()
@@ -57,11 +53,10 @@ def bench(
     as_json: Json = False,
 ) -> None:
     """Time each activation's inference on this machine, or a model's or a controller's step."""
-    from pwlnn.storage import load
     from pwlnn.workflows import bench as harness
 
     timings = harness.bench(
-        load(model, *EXPORTABLE, *CONTROLLERS) if model else None,
+        pwlnn.load(model) if model else None,
         neurons=neurons or harness.SIZES,
         inputs=inputs,
         batches=batch,
@@ -99,9 +94,7 @@ def record(
 
     With neither --signal nor --dt, this sends nothing, and logs the numbers that the device prints.
     """
-    from pwlnn.workflows import record as recorder
-
-    report = recorder.record(
+    report = pwlnn.record(
         port, out, signal=signal, limits=limits, safe=safe, trip=trip, hold=hold, dt=dt, duration=duration,
         inputs=inputs or (), outputs=outputs or (), seed=seed, baud=baud, progress=say,
     )  # fmt: skip
@@ -137,9 +130,8 @@ def device(
 ) -> None:
     """Simulate a serial device, to try `record` and `run` without hardware. Prints its port."""
     from pwlnn.edge.stopping import Stop
-    from pwlnn.workflows.simulated_device import SimulatedDevice
 
-    with SimulatedDevice(plant, speed=speed, noise=noise, seed=seed) as simulated, Stop() as stop:
+    with pwlnn.SimulatedDevice(plant, speed=speed, noise=noise, seed=seed) as simulated, Stop() as stop:
         facts = simulated.plant
         if as_json:
             print_json({"port": simulated.port, "dt": simulated.dt, "limits": facts.limits})

@@ -10,7 +10,6 @@ from typer import Option
 import pwlnn
 from pwlnn.cli.options import (
     Disturbances,
-    Dt,
     Inputs,
     Jobs,
     Json,
@@ -20,8 +19,7 @@ from pwlnn.cli.options import (
     PlotFile,
     Reference,
     Seed,
-    Time,
-    TimeUnit,
+    clock_options,
     on_all_cores,
 )
 from pwlnn.cli.output import say, show, stale_bundle, warn
@@ -37,24 +35,20 @@ _PANEL = "Model"
 _SEARCHED = "searched"
 
 
+@spliced(clock=clock_options)
 def log_reader(
     logs: Logs,
     inputs: Inputs,
     outputs: Outputs,
     disturbances: Disturbances = None,
     reference: Reference = None,
-    time: Time = None,
-    time_unit: TimeUnit = None,
-    dt: Dt = None,
+    *,
+    clock: dict[str, Any],
 ) -> Reader:
     """The logs' options, as a call that reads them once the other options are checked."""
-    options: Any = {
-        "disturbances": disturbances,
-        "reference": reference,
-        "time": time,
-        "time_unit": time_unit,
-    }
-    return lambda: pwlnn.read_logs(logs, inputs, outputs, dt=dt, **options)
+    return lambda: pwlnn.read_logs(
+        logs, inputs, outputs, disturbances=disturbances, reference=reference, **clock
+    )
 
 
 def identify_options(
@@ -132,6 +126,7 @@ def identify(
 
 
 @commands.command()
+@spliced(clock=clock_options)
 def validate(
     model_file: ModelFile,
     logs: Logs,
@@ -149,9 +144,8 @@ def validate(
     ] = None,
     disturbances: Disturbances = None,
     reference: Reference = None,
-    time: Time = None,
-    time_unit: TimeUnit = None,
-    dt: Dt = None,
+    *,
+    clock: dict[str, Any],
     plot: PlotFile = None,
     as_json: Json = False,
 ) -> None:
@@ -168,10 +162,8 @@ def validate(
         outputs or [signal.name for signal in model.outputs],
         disturbances=disturbances or [name for name in acting[len(inputs) :] if name not in inputs],
         reference=reference,
-        time=time,
-        time_unit=time_unit,
-        dt=dt,
         expected_dt=model.dt,
+        **clock,
     )
     for log in data:
         for note in log.notes:

@@ -12,6 +12,7 @@ from pwlnn.controllers.predictive.evidence import Gain, MPCTuning
 from pwlnn.controllers.predictive.mpc import MPC
 from pwlnn.controllers.present.assessment import Assessment
 from pwlnn.errors import OptionError, PwlnnError
+from pwlnn.files import numbered
 from pwlnn.models.model import Model
 from pwlnn.models.pairing import Pairing, pair_signals
 from pwlnn.models.validation import Validation
@@ -26,8 +27,7 @@ MODEL, REPORT, BUNDLE = "model.json", "report.html", "bundle"
 
 
 def controller_file(index: int) -> str:
-    """A file holds one controller, so that every command can read it. Further loops are numbered from 2."""
-    return f"controller-{index + 1}.json" if index else "controller.json"
+    return numbered(Path("controller.json"), index).name
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -21,6 +21,8 @@ from pwlnn.report.findings import Findings, controller_file
 from pwlnn.report.images import data_urls
 from pwlnn.report.model_plots import draw_output, mark_split, output_height
 from pwlnn.results import as_flags
+from pwlnn.targets.cost import cost_of
+from pwlnn.targets.subject import Subject
 
 MOST_LOGS = 4
 """Further logs appear only in the plots of the free run."""
@@ -41,6 +43,7 @@ def page(design: Findings, images: Images) -> str:
         briefly=brief_words,
         controller_file=controller_file,
         curves=_curves(design),
+        cost=cost_of(Subject.of(design.model, design.controllers)),
         images=images,
     )
     return html.encode(errors="replace").decode()  # A file's name need not be valid Unicode.

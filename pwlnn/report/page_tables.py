@@ -13,8 +13,7 @@ from pwlnn.models.static_curve import StaticCurve
 from pwlnn.report.findings import Findings
 from pwlnn.report.page_words import PageTable, amount, digits_for, number, scored_on, span
 from pwlnn.targets.bundle import ExportedBundle
-from pwlnn.targets.cost import device_cost
-from pwlnn.targets.mpc_source import mpc_cost
+from pwlnn.targets.cost import Cost
 from pwlnn.targets.processors import StepTimes
 
 FORMULAS = {
@@ -126,8 +125,7 @@ def predictive(mpc: MPC) -> PageTable:
     return PageTable(["signal", "role", "settings"], mpc.rows, words=3)
 
 
-def cost(design: Findings) -> PageTable:
-    needs = mpc_cost(design.mpc) if design.mpc else device_cost(design.model, design.pids)
+def cost(needs: Cost) -> PageTable:
     numbers = (needs.weights, needs.multiply_adds, needs.flash_bytes, needs.ram_bytes)
     headers = ["weights", "multiply-adds a step", "constants (bytes)", "RAM (bytes)"]
     return PageTable(headers, [[f"{one:,}" for one in numbers]], words=0)

@@ -40,7 +40,7 @@ def put_on_grid(
     notes, restarts = [*clock.notes, *notes], clock.restarts
     if len(times) < 2:
         raise DataError(
-            f"{source} has samples at only one time. Give a longer log, or name its time with --time."
+            f"{source} has samples at only one time. Give a longer log, or name its time with `time=`."
         )
     known = [np.isfinite(column) for column in columns]
     step = usual_step(times)
@@ -120,7 +120,7 @@ def _layout(lengths: Vector, dt: float, source: str) -> tuple[Indices, int]:
     if not lengths.sum() <= MAX_SAMPLES:
         raise DataError(
             f"{source} would have {lengths.sum():.3g} samples at its period of {dt:.6g} s, and the limit is "
-            f"{MAX_SAMPLES:,}. Check its time column, or give --dt."
+            f"{MAX_SAMPLES:,}. Check its time column, or give `dt=`."
         )
     counts = lengths.astype(np.int64)
     return np.cumsum(counts) - counts, int(counts.sum())

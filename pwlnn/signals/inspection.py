@@ -164,7 +164,7 @@ def inspect_log(
             warnings.append(str(error))
     options = {"--time": time, "--time-unit": time_unit, "--dt": dt}
     if not known:
-        options |= {"--time-unit": "UNIT"} if "--time-unit" in clock.question else {"--dt": "SECONDS"}
+        options |= {"--time-unit": "UNIT"} if "`time_unit=" in clock.question else {"--dt": "SECONDS"}
     times = np.sort(finite(clock.times))
     starts = piece_starts(times, clock.restarts, steps[main])[1:].tolist() if np.isfinite(steps[main]) else []
     return Inspection(

@@ -10,10 +10,11 @@ import msgspec
 import numpy as np
 
 import pwlnn
+from pwlnn.controllers.single_loop import SingleLoop
 from pwlnn.errors import FileError, OptionError, PwlnnError
 from pwlnn.files import PathLike, saved_kind, write_file
 from pwlnn.storage.migration import STEPS
-from pwlnn.storage.schema import KINDS, VERSION, Saved
+from pwlnn.storage.schema import KINDS, VERSION, Saved, schema_from_fields
 
 MAX_BYTES = 100_000_000
 
@@ -27,10 +28,13 @@ class _Envelope(msgspec.Struct):
 
 def save(value: object, path: PathLike) -> None:
     """Write a model, controller, network or classifier to a JSON file."""
-    kind = next((kind for kind, (_, name) in KINDS.items() if type(value).__name__ == name), None)
-    if kind is None:
+    if isinstance(value, SingleLoop):
+        kind, schema = f"{value.kind} controller", schema_from_fields(type(value))
+    elif kind := next((kind for kind, (_, name) in KINDS.items() if type(value).__name__ == name), ""):
+        schema = KINDS[kind][0]
+    else:
         raise OptionError(f"Cannot save a {type(value).__name__}. Give a {', '.join(KINDS)}.")
-    envelope = _Envelope("pwlnn", VERSION, kind, _content(value, KINDS[kind][0]))
+    envelope = _Envelope("pwlnn", VERSION, kind, _content(value, schema))
     write_file(
         path, msgspec.json.encode(envelope, enc_hook=lambda array: array.tolist()) + b"\n", saved_kind(kind)
     )
@@ -49,12 +53,12 @@ def load(path: PathLike, *kinds: str) -> Any:
                 f"{path} has format version {file.version}, and this pwlnn reads up to {VERSION}. "
                 "Upgrade pwlnn."
             )
-        if file.format != "pwlnn" or file.version < 1 or file.kind not in KINDS:
-            raise ValueError("its format, version or kind is unknown")
-        if kinds and file.kind not in kinds:
+        if file.format != "pwlnn" or file.version < 1:
+            raise ValueError("its format or version is unknown")
+        schema, public = _classes(file.kind)
+        if kinds and file.kind.rpartition(" ")[2] not in kinds and file.kind not in kinds:
             raise FileError(f"{path} holds a {file.kind}. Give a {' or '.join(kinds)} here.")
-        public = getattr(pwlnn, KINDS[file.kind][1])
-        return msgspec.convert(_checked(file, path), public, from_attributes=True, dec_hook=_array)
+        return msgspec.convert(_checked(file, schema, path), public, from_attributes=True, dec_hook=_array)
     except FileError:
         raise
     except OSError as error:
@@ -66,9 +70,20 @@ def load(path: PathLike, *kinds: str) -> Any:
         ) from None
 
 
-def _checked(file: _Envelope, path: PathLike) -> Saved:
+def _classes(kind: str) -> tuple[type[Saved], type]:
+    """The schema of a kind of file, and the class that it is loaded as."""
+    if kind in KINDS:
+        return KINDS[kind][0], getattr(pwlnn, KINDS[kind][1])
+    for name in pwlnn.__all__:  # type: ignore[attr-defined]  # A controller is known once its module is loaded.
+        getattr(pwlnn, name)
+    for public in SingleLoop.__subclasses__():
+        if kind == f"{public.kind} controller":
+            return schema_from_fields(public), public
+    raise ValueError(f'its kind, "{kind}", is unknown')
+
+
+def _checked(file: _Envelope, schema: Any, path: PathLike) -> Saved:
     """The file's content in the present version's schema."""
-    schema: Any = KINDS[file.kind][0]
     for version in range(file.version, VERSION):
         try:
             STEPS.get((version, file.kind), lambda _: None)(file.content)

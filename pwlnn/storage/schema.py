@@ -5,7 +5,10 @@ An attribute that is not named here is not saved. The classes check what types c
 A field that changes after a release needs a new `VERSION`, and a step in `migration.py`.
 """
 
-from msgspec import Struct, field
+from dataclasses import fields
+from typing import get_type_hints
+
+from msgspec import Struct, defstruct, field
 
 from pwlnn.arrays import Matrix, Vector
 
@@ -204,3 +207,9 @@ KINDS: dict[str, tuple[type[Saved], str]] = {
     "classifier": (SavedClassifier, "Classifier"),
 }
 """Each kind of file: its schema, and the name of its public class, which is imported only when it is needed."""
+
+
+def schema_from_fields(controller: type) -> type[Saved]:
+    """That of a `SingleLoop`. Before a release changes its fields, it needs a schema here."""
+    hints = get_type_hints(controller)
+    return defstruct("Saved", [(one.name, hints[one.name]) for one in fields(controller)], bases=(Saved,))  # type: ignore[return-value]

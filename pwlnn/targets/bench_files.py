@@ -15,7 +15,6 @@ from pwlnn.targets.c_printer import render
 from pwlnn.targets.c_source import network_source
 from pwlnn.targets.mpc_bundle import mpc_entry
 from pwlnn.targets.onnx_graphs import empty_graph, network_graph, resting_state
-from pwlnn.targets.pid_step import state_names
 from pwlnn.targets.subject import Subject
 from pwlnn.targets.vectors import input_reach
 
@@ -62,11 +61,11 @@ def activation_bench(networks: Sequence[Network]) -> tuple[list[Entry], Files]:
     return _with_driver("activations", entries, files)
 
 
-def own_bench(subject: Subject | Network, prefix: str) -> tuple[list[Entry], Files]:
+def own_bench(subject: Subject, prefix: str) -> tuple[list[Entry], Files]:
     """For the graphs and the C code that a bundle already has."""
     sources = [f"c/{prefix}_step.c"]
-    if isinstance(subject, Network):
-        return _with_driver("own", [network_entry(subject, "model.onnx", prefix, sources)], {})
+    if subject.network:
+        return _with_driver("own", [network_entry(subject.network, "model.onnx", prefix, sources)], {})
     model, loops = subject.model, subject.loops
 
     def entry(kind: str, signals: Sequence[Any], state: Any) -> Entry:
@@ -88,7 +87,7 @@ def own_bench(subject: Subject | Network, prefix: str) -> tuple[list[Entry], Fil
     if loops:
         measured = [subject.outputs[loop.output] for loop in loops]
         signals = [*measured, *measured, *(subject.inputs[i] for i in subject.measured)]
-        state = np.zeros(len(loops) * len(state_names(subject.pids)))
+        state = np.zeros(len(loops) * len(subject.start))
         entries.append(entry("controller", signals, state) | {"disturbances": len(subject.measured)})
     if subject.mpc:
         entries.append(mpc_entry(subject.mpc, prefix))

@@ -1,7 +1,7 @@
 """The device bundle: ONNX graphs, C sources, a runner and test vectors, checked before they are written."""
 
 import io
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -11,32 +11,30 @@ import numpy as np
 from pwlnn.controllers.multiloop import Multiloop
 from pwlnn.controllers.pid.law import PID
 from pwlnn.controllers.pid.together import check_together
-from pwlnn.controllers.predictive.mpc import MPC
+from pwlnn.controllers.protocol import Controller
 from pwlnn.controllers.stability import check_stable
 from pwlnn.edge import graphs
 from pwlnn.edge.bench import ARCHIVE
 from pwlnn.edge.selftest import Check, selftest
 from pwlnn.errors import ExportError, OptionError
 from pwlnn.files import PathLike, scratch_folder
-from pwlnn.models.model import Model
-from pwlnn.numerics.network import Network
 from pwlnn.results import Result, table
 from pwlnn.targets.bench_files import activation_bench, own_bench, trial_networks, zipped
-from pwlnn.targets.c_source import model_folder, network_source, selftest_files
-from pwlnn.targets.cost import Cost, device_cost
+from pwlnn.targets.c_source import c_files
+from pwlnn.targets.cost import Cost, cost_of
 from pwlnn.targets.fixed.source import fixed_folder
 from pwlnn.targets.folder import install, write_files
 from pwlnn.targets.manifest import describe, manifest
 from pwlnn.targets.mpc_bundle import check_holds
-from pwlnn.targets.mpc_graphs import mpc_graphs
-from pwlnn.targets.mpc_source import mpc_cost
 from pwlnn.targets.mpc_vectors import mpc_vectors
-from pwlnn.targets.onnx_graphs import controller_graphs, model_graphs, network_graph
+from pwlnn.targets.onnx_graphs import onnx_files
 from pwlnn.targets.processors import StepTimes
-from pwlnn.targets.subject import Subject
-from pwlnn.targets.vectors import Arrays, model_vectors, network_vectors
+from pwlnn.targets.subject import Subject, is_controller
+from pwlnn.targets.vectors import Arrays, vectors_of
 
 PACKAGE = Path(__file__).parents[1]
+TARGETS: list[Callable[[Subject, dict[str, Arrays], str], dict[str, bytes]]] = [onnx_files, c_files]
+"""Each gives its files by name, from the subject, the test vectors by case, and the prefix."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -69,7 +67,7 @@ class ExportedBundle(Result):
 def export(
     directory: PathLike,
     model: Any,
-    pid: PID | Sequence[PID] | MPC | None = None,
+    pid: Controller | Sequence[Controller] | None = None,
     *,
     prefix: str = "pwlnn",
     fixed_point: bool = False,
@@ -82,71 +80,50 @@ def export(
     other files there stay. `prefix` starts every name in the C code. `fixed_point` adds the PIDs in
     integer C.
     """
-    if pid is None and isinstance(model, PID | MPC | list | tuple):
+    if pid is None and (is_controller(model) or isinstance(model, list | tuple)):
         model, pid = None, model
-    pids: list[Any] = list(pid) if isinstance(pid, Sequence) else [] if pid is None else [pid]
-    if fixed_point and not pids:
+    controllers: list[Any] = list(pid) if isinstance(pid, Sequence) else [] if pid is None else [pid]
+    if fixed_point and not controllers:
         raise OptionError("`fixed_point=` is for a PID, and models have float C only. Give a controller too.")
-    if fixed_point and isinstance(pids[0], MPC):
-        raise ExportError("An MPC has float C only. Leave `fixed_point=` out, or export a PID.")
-    integer_checks, times = list[Check](), None
-    network, classes = getattr(model, "network", model), getattr(model, "classes", None)
-    if isinstance(model, Model) or not isinstance(network, Network):
-        if isinstance(model, PID | MPC) or not (pids or isinstance(model, Model)):
-            raise OptionError(
-                f"Cannot export a {type(model).__name__} {'as the model' if pids else 'alone'}. Give a model, "
-                "network or classifier, or controllers alone, or a model or linear system and then its controllers."
-            )
-        subject = Subject.of(model, pids)
-        pids, mpc = subject.pids, subject.mpc
-        if pids and model is not None:
-            check_stable(model, Multiloop(tuple(pids)))
-        check_together(model, pids)
-        files = (model_graphs(subject.model) if subject.model else {}) | (
-            controller_graphs(pids) if pids else {}
-        )
-        vectors, cost = model_vectors(subject), device_cost(subject.model, pids)
-        if mpc:
-            check_holds(mpc)
-            files, vectors["mpc"], cost = files | mpc_graphs(mpc), mpc_vectors(mpc), mpc_cost(mpc)
-        description, sources = describe(subject), model_folder(subject, vectors, prefix)
-        own, own_files = own_bench(subject, prefix)
-        integer_sources, integer_checks = fixed_folder(subject, prefix) if fixed_point else ({}, [])
-        sources |= integer_sources
-        times = StepTimes.of(subject.model, pids, fixed_point) if pids else None
-    elif pids:
-        raise OptionError(
-            "A network is no plant model. Give the model that the controller was tuned on, or none."
-        )
-    else:
-        probability = classes is not None
-        files = {"model.onnx": network_graph(network, probability)}
-        vectors, cost = network_vectors(network, probability), device_cost(network)
-        description = {"kind": "classifier" if probability else "network", "classes": classes}
-        description |= {"activation": network.activation, "neurons": network.neurons}
-        sources = network_source(network, prefix, probability) | selftest_files(vectors, prefix)
-        own, own_files = own_bench(network, prefix)
+    if fixed_point and (other := next((one for one in controllers if not isinstance(one, PID)), None)):
+        raise ExportError(f"The {other.kind} has float C only. Leave `fixed_point=` out, or export a PID.")
+    subject = Subject.of(model, controllers)
+    if subject.loops and model is not None:
+        check_stable(model, Multiloop(tuple(controllers)))
+    if all(isinstance(one, PID) for one in controllers):
+        check_together(model, controllers)
+    if subject.mpc:
+        check_holds(subject.mpc)
+    description = describe(subject)
+    vectors = vectors_of(subject) | ({"mpc": mpc_vectors(subject.mpc)} if subject.mpc else {})
 
+    files = {
+        name: content for target in TARGETS for name, content in target(subject, vectors, prefix).items()
+    }
     files["vectors.npz"] = _archive(vectors)
-    checks = _check(files | {"manifest.json": manifest(description, files)}) + integer_checks
-    trials, trial_files = activation_bench(trial_networks())
-    description["bench"] = {"own": own, "activations": trials}
-    files[ARCHIVE] = zipped(own_files | trial_files)
-    files |= _runner() | {f"c/{name}": text.encode() for name, text in sources.items()}
-    files["manifest.json"] = manifest(description, files)
+    checks = _check({name: content for name, content in files.items() if "/" not in name}, description)
+    if fixed_point:
+        integer_files, integer_checks = fixed_folder(subject, prefix)
+        files, checks = files | integer_files, checks + integer_checks
+    (own, own_files), (trials, trial_files) = own_bench(subject, prefix), activation_bench(trial_networks())
+    files |= {ARCHIVE: zipped(own_files | trial_files)} | _runner()
+    files["manifest.json"] = manifest(description | {"bench": {"own": own, "activations": trials}}, files)
     warnings = install(Path(directory), files)
-    return ExportedBundle(Path(directory), tuple(files), tuple(checks), cost, tuple(warnings), times)
+    times = StepTimes.of(subject, fixed_point) if subject.loops else None
+    return ExportedBundle(
+        Path(directory), tuple(files), tuple(checks), cost_of(subject), tuple(warnings), times
+    )
 
 
-def _check(files: dict[str, bytes]) -> list[Check]:
+def _check(files: dict[str, bytes], description: dict[str, Any]) -> list[Check]:
     with scratch_folder() as scratch:
-        write_files(scratch, files)
+        write_files(scratch, files | {"manifest.json": manifest(description, files)})
         try:
             return selftest(graphs.Bundle(scratch))
         except ExportError as error:
             raise ExportError(
                 f"{error} float32 cannot hold this model, so nothing was written. "
-                "Subtract any large offset from the log's signals, or give fewer lags or a longer --model-dt."
+                "Subtract any large offset from the log's signals, or give fewer lags or a longer `model_dt=`."
             ) from None
 
 

@@ -17,7 +17,7 @@ from numpy.typing import ArrayLike, NDArray
 import pwlnn
 from pwlnn.numerics.activations import activation_named
 from pwlnn.numerics.network import Network
-from pwlnn.targets.step import ARITHMETIC, Condition, Node, Value
+from pwlnn.numerics.step import ARITHMETIC, Condition, Node, Value
 
 LANES = 4
 """The C code takes neurons this many at a time, which compilers turn into vector instructions."""

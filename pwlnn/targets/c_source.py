@@ -6,20 +6,19 @@ from typing import Any
 
 import numpy as np
 
-from pwlnn.controllers.pid.law import PID
 from pwlnn.edge import safety
 from pwlnn.models.model import Model
 from pwlnn.numerics.network import Network
+from pwlnn.numerics.step import Value, given
 from pwlnn.targets.c_printer import CPrinter, render
 from pwlnn.targets.cost import device_cost
+from pwlnn.targets.loop_step import LIMITS
 from pwlnn.targets.model_step import ModelStep, memory, network_step
 from pwlnn.targets.mpc_source import mpc_source
-from pwlnn.targets.pid_step import START, TRIMS, disturbances_read, pid_step, state_names
 from pwlnn.targets.prefix import check_prefix
 from pwlnn.targets.single import Form
 from pwlnn.targets.sketch_rules import sketch_rules
-from pwlnn.targets.step import Value, given
-from pwlnn.targets.subject import Subject
+from pwlnn.targets.subject import Loop, Subject
 from pwlnn.targets.vectors import Arrays, short_steps
 
 UNO_CONSTANTS, UNO_RAM = 12_000, 800
@@ -33,11 +32,12 @@ def network_source(network: Network, prefix: str, probability: bool = False) -> 
     return _pair(prefix, printer, network=network, probability=probability, bodies={"network": body})
 
 
-def model_source(subject: Subject, prefix: str) -> dict[str, str]:
-    """The header and the source of a model, its local models and its controllers, by file name."""
+def c_sources(subject: Subject, prefix: str) -> dict[str, str]:
+    """The headers and the sources, by file name."""
+    if subject.network:
+        return network_source(subject.network, prefix, bool(subject.classes))
     printer, form = CPrinter(), subject.model and Form.of(subject.model)
     bodies: dict[str, Any] = _model_bodies(printer, subject.model, form) if subject.model and form else {}
-    start = START | {f"d{j}": f"d[{j}]" for j in range(disturbances_read(subject.pids))}
     return _pair(
         prefix,
         printer,
@@ -45,12 +45,15 @@ def model_source(subject: Subject, prefix: str) -> dict[str, str]:
         disturbances=[subject.inputs[i] for i in subject.measured],
         form=form,
         memory=subject.model and form and memory(subject.model, form),
-        bodies=bodies | {"loops": [_pid_body(printer, pid) for pid in subject.pids]},
+        bodies=bodies | {"loops": [_loop_body(printer, loop) for loop in subject.loops]},
         start={
-            name: start.get(name, "0.0f") for name in state_names(subject.pids) if name not in ("low", "high")
+            name: re.sub(r"^d(\d+)", r"d[\1]", source or "0.0f")
+            for name, source in subject.start.items()
+            if name not in LIMITS
         },
-        limits=[(pid.law.low, pid.law.high) for pid in subject.pids],
-    )
+        trims=list(dict.fromkeys(trim for loop in subject.loops for trim in loop.step.trims)),
+        limits=[one.wiring.limits[0] for one in subject.controllers],
+    ) | (mpc_source(subject.mpc, prefix) if subject.mpc else {})
 
 
 def _model_bodies(printer: CPrinter, model: Model, form: Form) -> dict[str, str]:
@@ -72,13 +75,11 @@ def _model_bodies(printer: CPrinter, model: Model, form: Form) -> dict[str, str]
     }
 
 
-def _pid_body(printer: CPrinter, pid: PID) -> str:
-    last = {name: given(name) for name in (*state_names([pid]), *TRIMS)}
-    ports, d = (
-        (given("setpoint"), given("measurement")),
-        [given(f"d[{j}]") for j in range(len(pid.disturbances))],
-    )
-    move = pid_step(pid, *ports, last, d)
+def _loop_body(printer: CPrinter, loop: Loop) -> str:
+    last = {name: given(name) for name in (*loop.step.start, *loop.step.trims)}
+    ports = given("setpoint"), given("measurement")
+    d = [given(f"d[{j}]") for j in range(len(loop.controller.disturbances))]
+    move = loop.step.move(*ports, last, d)
     known = {port: [port.data] for port in (*ports, *d)} | {last[name]: [f"pid->{name}"] for name in last}
     return printer.body(
         known, {move.state[name]: [f"pid->{name}"] for name in move.state}, (move.sound, move.held)
@@ -97,43 +98,40 @@ def _pair(prefix: str, printer: CPrinter, **values: Any) -> dict[str, str]:
     return {f"{prefix}_step.{kind}": render(f"step.{kind}", **values) for kind in "hc"}
 
 
-def selftest_files(cases: dict[str, Arrays], prefix: str) -> dict[str, str]:
-    sources = [f"{prefix}_step.c"] + [f"{prefix}_mpc.c"] * ("mpc" in cases)
-    return {
-        name: render(name, prefix=prefix, cases=cases, sources=sources)
-        for name in ("selftest.c", "vectors.h", "Makefile")
-    }
-
-
-def model_folder(subject: Subject, cases: dict[str, Arrays], prefix: str) -> dict[str, str]:
-    source, model, loops = model_source(subject, prefix), subject.model, subject.loops
+def c_files(subject: Subject, cases: dict[str, Arrays], prefix: str) -> dict[str, bytes]:
+    source, model = c_sources(subject, prefix), subject.model
     short = {name: dict(arrays) for name, arrays in cases.items() if name != "closed_loop"}
     if model:
         short["free_run"] |= {
             name: short["free_run"][name][: short_steps(model)] for name in ("u", "y", "restart")
         }
         del short["free_run"]["u_start"]
-    files = source | selftest_files(short, prefix) | (mpc_source(subject.mpc, prefix) if subject.mpc else {})
-    if loops:
-        cost = device_cost(model)
-        sketch = render(
-            "sketch.ino",
-            prefix=prefix,
-            model=subject,
-            loops=loops,
-            safety=safety,
-            rules=sketch_rules(subject),
-            warnings=[
-                *(model.warnings if model else ()),
-                *(line for pid in subject.pids for line in pid.warnings),
-            ],
-            resting=subject.resting_inputs,
-            response_times=[subject.response_time(pid) for pid in subject.pids],
-            feedthrough=subject.feedthrough,
-            same_period=bool(model and subject.identified and np.isclose(model.dt, loops[0].pid.dt)),
-            fits=cost.flash_bytes < UNO_CONSTANTS and cost.ram_bytes < UNO_RAM,
-        )
+    sources = [name for name in source if name.endswith(".c")]
+    files = source | {
+        name: render(name, prefix=prefix, cases=short, sources=sources)
+        for name in ("selftest.c", "vectors.h", "Makefile")
+    }
+    if subject.loops:
         # The Arduino tools compile only what lies in the sketch's own folder.
         name = f"{prefix}_control"
-        files |= {f"arduino/{name}/{file}": text for file, text in {f"{name}.ino": sketch, **source}.items()}
-    return files
+        own = {f"{name}.ino": _sketch(subject, prefix), **source}
+        files |= {f"arduino/{name}/{file}": text for file, text in own.items()}
+    return {f"c/{name}": text.encode() for name, text in files.items()}
+
+
+def _sketch(subject: Subject, prefix: str) -> str:
+    model, controllers, cost = subject.model, subject.controllers, device_cost(subject.model)
+    return render(
+        "sketch.ino",
+        prefix=prefix,
+        model=subject,
+        loops=subject.loops,
+        safety=safety,
+        rules=sketch_rules(subject),
+        warnings=[line for part in filter(None, (model, *controllers)) for line in part.warnings],
+        resting=subject.resting_inputs,
+        response_times=list(map(subject.response_time, subject.loops)),
+        feedthrough=subject.feedthrough,
+        same_period=bool(model and subject.identified and np.isclose(model.dt, controllers[0].dt)),
+        fits=cost.flash_bytes < UNO_CONSTANTS and cost.ram_bytes < UNO_RAM,
+    )

@@ -3,12 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from pwlnn.controllers.pid.law import PID
+from pwlnn.controllers.predictive.mpc import MPC
 from pwlnn.models.model import Model
 from pwlnn.numerics.network import Network
 from pwlnn.targets.c_printer import LANES
+from pwlnn.targets.loop_step import LoopStep
 from pwlnn.targets.model_step import memory
+from pwlnn.targets.mpc_source import template_values
 from pwlnn.targets.single import Form
+from pwlnn.targets.subject import Subject
 
 
 @dataclass(frozen=True)
@@ -31,17 +34,9 @@ class Cost:
         )
 
 
-def device_cost(model: Model | Network | None, pids: Sequence[PID] = ()) -> Cost:
-    # A PID's divisions and comparisons count as the multiply-adds that take as long.
-    weights, products, floats = 0, sum(29 if pid.knots else 16 for pid in pids), 12 * len(pids)
-    constants = sum(pid.table.size + len(pid.knots) for pid in pids)
-    notches = sum(bool(pid.notch) for pid in pids)
-    products, floats, constants = products + 7 * notches, floats + 3 * notches, constants + 4 * notches
-    for forward in filter(None, (pid.feedforward for pid in pids)):
-        width = forward.table.shape[1]
-        products += 3 * width + 2 * width * bool(forward.knots)
-        floats += 3 + 2 * len(forward.reach)
-        constants += forward.table.size + len(forward.knots)
+def device_cost(model: Model | Network | None, steps: Sequence[LoopStep] = ()) -> Cost:
+    weights, products = 0, sum(step.multiply_adds for step in steps)
+    floats, constants = sum(step.floats for step in steps), sum(step.constants for step in steps)
     if model is not None:
         network = model.network if isinstance(model, Model) else model
         outputs, inputs = network.bypass.shape
@@ -55,4 +50,23 @@ def device_cost(model: Model | Network | None, pids: Sequence[PID] = ()) -> Cost
         form = Form.of(model)
         kept = sum(map(len, memory(model, form).values()))
         floats += kept + sum(form.input_depths)
+    return Cost(weights, products, 4 * constants, 4 * floats)
+
+
+def cost_of(subject: Subject) -> Cost:
+    if subject.mpc:
+        return _mpc_cost(subject.mpc)
+    return device_cost(subject.model or subject.network, [loop.step for loop in subject.loops])
+
+
+def _mpc_cost(mpc: MPC) -> Cost:
+    """Of a step that meets no limit. Each limit that the plan meets adds a solve."""
+    values, samples = template_values(mpc), mpc.horizon
+    parts, size, own = values["parts"], values["size"], values["law"]
+    weights = sum(part["hidden"].size + 2 * part["bias"].size + len(part["terms"]) + 1 for part in parts)
+    products = samples * (3 * weights + len(parts) * size * (size + values["memory"] + 2)) + size**3 // 2
+    constants = weights + sum(part["lift"].size + part["bias"].size for part in parts)
+    constants += sum(one.size for one in (own.basis, own.bend, own.penalty, own.gains, own.edges))
+    floats = (2 * len(own.span) - len(parts)) * values["columns"] + 3 * values["rows"] + 3 * size**2
+    floats += sum((samples + values["memory"] + 1) * (size + 1) + part["bias"].size for part in parts)
     return Cost(weights, products, 4 * constants, 4 * floats)

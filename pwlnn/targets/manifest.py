@@ -6,21 +6,29 @@ from typing import Any
 
 import pwlnn
 from pwlnn.edge.graphs import VERSION, checksum, manifest_checksum
+from pwlnn.targets.loop_step import LIMITS
 from pwlnn.targets.mpc_bundle import describe_mpc
 from pwlnn.targets.onnx_printer import IR_VERSION, OPSET
-from pwlnn.targets.pid_step import state_names
 from pwlnn.targets.subject import Subject
 
 
 def describe(subject: Subject) -> dict[str, Any]:
-    state = state_names(subject.pids)
+    if network := subject.network:
+        kind = "classifier" if subject.classes else "network"
+        return {
+            "kind": kind,
+            "classes": subject.classes,
+            "activation": network.activation,
+            "neurons": network.neurons,
+        }
+    state = list(subject.start)
     loops = [
         {
-            **loop.pid.summary(),
+            **loop.controller.summary(),
             "input": loop.input,
             "output": loop.output,
-            "limit_columns": [i * len(state) + state.index(name) for name in ("low", "high")],
-            "response_time": subject.response_time(loop.pid),
+            "limit_columns": [i * len(state) + state.index(name) for name in LIMITS],
+            "response_time": subject.response_time(loop),
         }
         for i, loop in enumerate(subject.loops)
     ]

@@ -9,8 +9,8 @@ from scipy.linalg import block_diag
 
 from pwlnn.models.model import Model
 from pwlnn.numerics.network import Network
+from pwlnn.numerics.step import Layers, Slopes, Value, Within, constant, joined
 from pwlnn.targets.single import Form, recentred, rounded
-from pwlnn.targets.step import Layers, Slopes, Value, Within, constant, joined
 
 
 def network_step(network: Network, x: Value, probability: bool) -> Value:

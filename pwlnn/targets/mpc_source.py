@@ -9,7 +9,6 @@ from pwlnn.controllers.predictive.horizon import MOVES
 from pwlnn.controllers.predictive.mpc import MPC
 from pwlnn.numerics.activations import activation_named
 from pwlnn.targets.c_printer import render
-from pwlnn.targets.cost import Cost
 
 WIDEST = 8
 """The most lanes that the C code may use."""
@@ -23,24 +22,11 @@ def mpc_source(mpc: MPC, prefix: str) -> dict[str, str]:
         for name, value in vars(module).items()
         if name.isupper()
     }
-    values = constants | _values(mpc)
+    values = constants | template_values(mpc)
     return {f"{prefix}_mpc.{kind}": render(f"mpc.{kind}", prefix=prefix, **values) for kind in "hc"}
 
 
-def mpc_cost(mpc: MPC) -> Cost:
-    """Of a step that meets no limit. Each limit that the plan meets adds a solve."""
-    values, samples = _values(mpc), mpc.horizon
-    parts, size, own = values["parts"], values["size"], values["law"]
-    weights = sum(part["hidden"].size + 2 * part["bias"].size + len(part["terms"]) + 1 for part in parts)
-    products = samples * (3 * weights + len(parts) * size * (size + values["memory"] + 2)) + size**3 // 2
-    constants = weights + sum(part["lift"].size + part["bias"].size for part in parts)
-    constants += sum(one.size for one in (own.basis, own.bend, own.penalty, own.gains, own.edges))
-    floats = (2 * len(own.span) - len(parts)) * values["columns"] + 3 * values["rows"] + 3 * size**2
-    floats += sum((samples + values["memory"] + 1) * (size + 1) + part["bias"].size for part in parts)
-    return Cost(weights, products, 4 * constants, 4 * floats)
-
-
-def _values(mpc: MPC) -> dict[str, Any]:
+def template_values(mpc: MPC) -> dict[str, Any]:
     own, moved = mpc.law, len(mpc.inputs)
     size = moved * MOVES
     return {

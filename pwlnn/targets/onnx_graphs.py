@@ -1,19 +1,27 @@
 """A bundle's graphs: their inputs and outputs, and how a state is laid out in one tensor."""
 
-from collections.abc import Sequence
 from itertools import count
 
 import numpy as np
 
 from pwlnn.arrays import Vector
-from pwlnn.controllers.pid.law import PID
 from pwlnn.models.model import Model
 from pwlnn.numerics.network import Network
+from pwlnn.numerics.step import given, joined
 from pwlnn.targets.model_step import ModelStep, memory, network_step
+from pwlnn.targets.mpc_graphs import mpc_graphs
 from pwlnn.targets.onnx_printer import onnx_graph
-from pwlnn.targets.pid_step import START, disturbances_read, pid_step, state_names
 from pwlnn.targets.single import Form
-from pwlnn.targets.step import given, joined
+from pwlnn.targets.subject import Subject
+
+
+def onnx_files(subject: Subject, *_: object) -> dict[str, bytes]:
+    if subject.network:
+        return {"model.onnx": network_graph(subject.network, bool(subject.classes))}
+    files = model_graphs(subject.model) if subject.model else {}
+    return files | (
+        mpc_graphs(subject.mpc) if subject.mpc else controller_graphs(subject) if subject.loops else {}
+    )
 
 
 def empty_graph(width: int) -> bytes:
@@ -57,29 +65,30 @@ def resting_state(model: Model, form: Form | None = None) -> Vector:
     return np.r_[kept, np.repeat(u, np.subtract(form.input_depths, 1))]
 
 
-def controller_graphs(pids: Sequence[PID]) -> dict[str, bytes]:
-    """Each port has a column for each loop, and the state has each loop's `state_names` in turn.
+def controller_graphs(subject: Subject) -> dict[str, bytes]:
+    """Each port has a column for each loop, and the state has each loop's fields in turn.
 
     While a state's `low` and `high` are equal, as after a reset, the exported limits hold; otherwise they do.
     That is how the real limits of an actuator get into a graph that was exported with assumed ones.
     """
-    names, measured = state_names(pids), disturbances_read(pids)
-    loops, size, d = len(pids), len(names), [given("disturbance", measured)] * bool(measured)
+    names, measured = subject.start, len(subject.measured)
+    loops, size, d = len(subject.loops), len(names), [given("disturbance", measured)] * bool(measured)
     r, y, u = (given(name, loops) for name in ("setpoint", "measurement", "u"))
     state, commands, states = given("state", loops * size), [], []
-    for i, pid in enumerate(pids):
+    for i, loop in enumerate(subject.loops):
         last = dict(zip(names, state.parts()[i * size :], strict=False))
-        own = last["low"] < last["high"]
-        limits = {"low": own.choose(last["low"], pid.law.low), "high": own.choose(last["high"], pid.law.high)}
-        move = pid_step(pid, r.parts()[i], y.parts()[i], last | limits, d[0].parts() if d else ())
+        own, (low, high) = last["low"] < last["high"], loop.controller.wiring.limits[0]
+        limits = {"low": own.choose(last["low"], low), "high": own.choose(last["high"], high)}
+        move = loop.step.move(r.parts()[i], y.parts()[i], last | limits, d[0].parts() if d else ())
         before = state.columns(range(i * size, (i + 1) * size)) if loops > 1 else state
         states.append(move.sound.choose(joined([*(last | move.state).values()]), before))
         commands.append(move.sound.choose(move.command, move.held))
 
-    sides = {"u": 0, "measurement": loops}
     read = {f"d{j}": 2 * loops + j for j in range(measured)}
     start = [
-        sides[START[name]] + i if name in START else read.get(name) for i in range(loops) for name in names
+        (read | {"u": i, "measurement": loops + i}).get(source or "")
+        for i in range(loops)
+        for source in names.values()
     ]
     return {
         "controller.onnx": onnx_graph(

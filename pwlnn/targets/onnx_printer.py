@@ -9,7 +9,7 @@ from onnx import TensorProto, checker, helper, numpy_helper
 import pwlnn
 from pwlnn.numerics.activations import activation_named
 from pwlnn.numerics.network import Network
-from pwlnn.targets.step import Kernel, Layers, Node, Schedule, Slopes, Value, Within
+from pwlnn.numerics.step import Kernel, Layers, Node, Schedule, Slopes, Value, Within
 
 # The newest pair that ONNX Runtime 1.6, the oldest on a Jetson, can load.
 IR_VERSION, OPSET = 7, 13

@@ -2,34 +2,61 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from functools import partial
+
+import numpy as np
 
 from pwlnn.arrays import Matrix, Vector
 from pwlnn.controllers.pid import law
 from pwlnn.controllers.pid.feedforward import DISTURBANCE, MOTION
 from pwlnn.controllers.pid.law import PID
+from pwlnn.numerics.step import Move, Schedule, Value, constant
+from pwlnn.signals.wiring import Range
+from pwlnn.targets.loop_step import LIMITS, LoopStep, loop_step
 from pwlnn.targets.single import rounded
-from pwlnn.targets.step import Move, Schedule, Value, constant
 
-STATE = (*law.STATE, "integral_remainder", "low", "high")
 START = {"integral": "u", "u": "u", "setpoint": "measurement", "measurement": "measurement"}
-"""What a reset sets each field to. The others start at 0, and `low` and `high` at the exported limits."""
 TRIMS = ("kp_trim", "ki_trim", "kd_trim")
-"""Factors on the gains, which a target may keep in its state. The set point's filter stays as it was tuned."""
+"""Factors on the gains. The set point's filter stays as it was tuned."""
 
 
-def disturbances_read(pids: Sequence[PID]) -> int:
-    return max((len(pid.disturbances) for pid in pids), default=0)
-
-
-def state_names(pids: Sequence[PID]) -> tuple[str, ...]:
-    """The fields of each loop's state. A reset sets `d0` and so on to the disturbances."""
-    motion = law.MOTION_STATE if any(pid.law.top_change for pid in pids) else ()
-    return (
-        *STATE,
-        *motion,
-        *(law.NOTCH_STATE if any(pid.notch for pid in pids) else ()),
-        *(f"{name}{j}" for j in range(disturbances_read(pids)) for name in ("d", "pending")),
+@loop_step.register
+def _(pid: PID) -> LoopStep:
+    names = [*law.STATE, "integral_remainder", *LIMITS]
+    names += law.MOTION_STATE * bool(pid.law.top_change) + law.NOTCH_STATE * bool(pid.notch)
+    start = {name: START.get(name) for name in names}
+    for j in range(len(pid.disturbances)):
+        start |= {f"d{j}": f"d{j}", f"pending{j}": None}
+    kp, ki, kd, tf = np.abs(pid.table.T)
+    # Its divisions and comparisons count as the multiply-adds that take as long.
+    needs = np.array([29 if pid.knots else 16, 12, pid.table.size + len(pid.knots)])
+    needs += [7, 3, 4] if pid.notch else 0
+    if forward := pid.feedforward:
+        products = forward.table.shape[1] * (5 if forward.knots else 3)
+        needs += [products, 3 + 2 * len(forward.reach), forward.table.size + len(forward.knots)]
+    multiply_adds, floats, constants = needs.tolist()
+    return LoopStep(
+        move=partial(pid_step, pid),
+        start=start,
+        gain=float(np.max(kp + ki * pid.dt + 2 * kd / (tf + pid.dt))),
+        integral_time=float(np.max(kp[ki != 0] / ki[ki != 0], initial=0.0)),
+        ranges=_ranges(pid),
+        multiply_adds=multiply_adds,
+        floats=floats,
+        constants=constants,
+        formula="u = kp (weight r - y) + ki/s (r - y) - kd s/(1 + tf s) y, in backward differences",
+        trims=TRIMS,
     )
+
+
+def _ranges(pid: PID) -> list[Range]:
+    """Where the controller has none for its output, that is its proportional band."""
+    band = float(np.ptp(pid.limits or (-1.0, 1.0)) / np.abs(pid.table @ [1.0, pid.dt, 0.0, 0.0]).max())
+    ends = pid.setpoints or (not pid.source and pid.knots) or (-band / 2, band / 2)
+    spans = list(pid.feedforward.reach) if pid.feedforward else [(-1.0, 1.0)] * len(pid.disturbances)
+    if pid.knots and pid.source >= law.ON_DISTURBANCE and not pid.feedforward:
+        spans[pid.source - law.ON_DISTURBANCE] = (pid.knots[0], pid.knots[-1])
+    return [(ends[0], ends[-1]), *spans]
 
 
 def pid_step(

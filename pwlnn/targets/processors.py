@@ -1,15 +1,13 @@
 """Which microcontrollers can keep a controller's period, estimated from the benchmarks under emulation."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from pwlnn.controllers.pid.law import PID
-from pwlnn.models.model import Model
 from pwlnn.numerics.activations import activation_named
 from pwlnn.targets.cost import device_cost
 from pwlnn.targets.model_step import memory
 from pwlnn.targets.single import Form
+from pwlnn.targets.subject import Subject
 
 BUSY = 0.5
 """The share of a period that the arithmetic may take. The rest is for sensors, actuators and printing."""
@@ -43,24 +41,26 @@ class StepTimes:
     seconds: dict[str, dict[str, float]]
 
     @classmethod
-    def of(cls, model: Model | None, pids: Sequence[PID], fixed_point: bool = False) -> "StepTimes":
-        work = {"float C": device_cost(None, pids).multiply_adds}
+    def of(cls, subject: Subject, fixed_point: bool) -> "StepTimes":
+        model, steps = subject.model, [loop.step for loop in subject.loops]
+        work = {"float C": device_cost(None, steps).multiply_adds}
         if model is not None:
             smooth = not activation_named(model.network.activation).linear_piece
             kept = sum(map(len, memory(model, Form.of(model)).values()))
             extra = smooth * SMOOTH_NEURON * model.network.neurons + KEPT_NUMBER * kept
-            work["with the model"] = device_cost(model, pids).multiply_adds + extra
+            work["with the model"] = device_cost(model, steps).multiply_adds + extra
         # Feedforward of the set point's motion, that of each disturbance and a notch each cost about as much again.
         loops = sum(
             1 + 1.2 * bool(pid.law.top_change) + 0.6 * len(pid.disturbances) + 1.5 * bool(pid.notch)
-            for pid in pids
+            for pid in subject.controllers
+            if fixed_point
         )
         seconds = {
             one.name: ({"integer C": loops * one.integer_pid / one.hertz} if fixed_point else {})
             | {code: count * one.multiply_add / one.hertz for code, count in work.items()}
             for one in PROCESSORS
         }
-        return cls(pids[0].dt, seconds)
+        return cls(subject.controllers[0].dt, seconds)
 
     def keeps(self, seconds: float) -> bool:
         return seconds <= BUSY * self.dt

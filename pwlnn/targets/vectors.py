@@ -5,7 +5,7 @@ A run ends early where the model amplifies the rounding of its inputs or of its 
 unstable one does, or one with many poles near 1. A free run then starts again from rest.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import TypeAlias
 
@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pwlnn.arrays import Matrix, Vector
-from pwlnn.controllers.pid.law import step_law
+from pwlnn.controllers.protocol import Controller
 from pwlnn.models.equation import Equation, advance
 from pwlnn.models.lags import Lags
 from pwlnn.models.model import Input, Model, Output
@@ -43,7 +43,7 @@ def input_reach(network: Network) -> Vector:
     return 2.0 / np.where(size > 0, size, 1.0)
 
 
-def network_vectors(network: Network, probability: bool) -> dict[str, Arrays]:
+def _network_vectors(network: Network, probability: bool) -> dict[str, Arrays]:
     reach = input_reach(network)
     x = rounded(network.center + reach * np.random.default_rng(0).uniform(-1, 1, (64, len(reach))))
     y = network.evaluate(x)
@@ -52,7 +52,10 @@ def network_vectors(network: Network, probability: bool) -> dict[str, Arrays]:
     return {"network": {"x": x, "y": y, "y_tolerance": _tolerance(y, np.array(float(probability)))}}
 
 
-def model_vectors(subject: Subject) -> dict[str, Arrays]:
+def vectors_of(subject: Subject) -> dict[str, Arrays]:
+    """By case. A predictive controller's are those of `mpc_vectors`."""
+    if subject.network:
+        return _network_vectors(subject.network, bool(subject.classes))
     cases = {}
     if subject.model:
         cases["free_run"], phi = _free_run(subject.model)
@@ -246,10 +249,22 @@ def _replay(subject: Subject) -> Arrays:
         d[30], d[60, 0], d[120, -1] = np.nan, np.inf, rounded(d_middle[-1] + 3 * d_width[-1])
         case |= {"d_start": d_start, "disturbance": d}
     for i, loop in enumerate(loops):
-        pid = loop.pid.with_limits(*limits[i])
-        pid.reset(u_start[i], y_start[i], d_start)
-        u[:, i] = [pid.step(*sample) for sample in zip(r[:, i], y[:, i], d, strict=True)]
+        step = _started(loop.controller.with_limits(*limits[i]), u_start[i], y_start[i], d_start)
+        u[:, i] = [step(*sample) for sample in zip(r[:, i], y[:, i], d, strict=True)]
     return case | {"u": u, "u_tolerance": _tolerance(u, u_width)}
+
+
+def _started(
+    controller: Controller, u: float, y: float, d: Vector
+) -> Callable[[float, float, Vector], float]:
+    """A loop at rest, as a function from its set point, measurement and disturbances to its command."""
+    law, state, command = controller.law, controller.start_state(np.array([u]), np.array([y]), d), np.empty(1)
+
+    def step(setpoint: float, measurement: float, d: Vector) -> float:
+        law.step(state, np.array([[setpoint]]), np.array([measurement]), d, command)
+        return command[0]
+
+    return step
 
 
 def _loop_vectors(model: Model, subject: Subject) -> Arrays:
@@ -258,7 +273,7 @@ def _loop_vectors(model: Model, subject: Subject) -> Arrays:
     rng, outputs = np.random.default_rng(3), [loop.output for loop in loops]
     u_width = _ranges([model.inputs[loop.input] for loop in loops])[1]
     y_middle, y_width = _ranges(model.outputs)
-    periods = np.array([model.dt, loops[0].pid.dt])
+    periods = np.array([model.dt, loops[0].controller.dt])
     ticks = np.floor(np.arange(-1, steps)[:, None] * periods.min() / periods + 1e-9)
     case: Arrays = {
         "u_start": rounded(subject.resting_inputs),
@@ -279,12 +294,8 @@ def _loop_vectors(model: Model, subject: Subject) -> Arrays:
     # The rounding of a command moves an output by about the same share of its range. Where a measurement
     # rounds the other way, the command moves by that much times the controller's gain.
     rounding = _resolution(y) + y_width[outputs] * np.max(_resolution(u) / reach)
-    gains = []
-    for pid in (loop.pid for loop in loops):
-        kp, ki, kd, tf = np.abs(pid.table.T)
-        gains.append(np.max(kp + ki * pid.dt + 2 * kd / (tf + pid.dt)))
     y_tolerance = _tolerance(y, y_width[outputs]) + 4 * rounding
-    u_tolerance = _tolerance(u, u_width) + 4 * np.array(gains) * rounding
+    u_tolerance = _tolerance(u, u_width) + 4 * np.array([loop.step.gain for loop in loops]) * rounding
     rows = max(_horizon(np.hstack([y, u]), disturbed, np.r_[y_tolerance, u_tolerance]), 2)
     case |= {name: case[name][:rows] for name in ("setpoint", "fault", "due")}
     return case | {"y": y[:rows], "u": u[:rows], "y_tolerance": y_tolerance, "u_tolerance": u_tolerance}
@@ -299,7 +310,7 @@ def _closed_loop(shaken: Equation, subject: Subject, case: Arrays, noise: Matrix
     applied, k = np.r_[case["u_start"], 0 * case["y_start"]], max(shaken.lags.longest, 1) - 1
     u, y = (np.tile(start, (k + steps + 1, 1)) for start in (applied, case["y_start"]))
     d = applied[subject.measured]
-    states = [loop.pid.start_state(u[0, loop.input], y[0, loop.output], d) for loop in loops]
+    running = [_started(loop.controller, u[0, loop.input], y[0, loop.output], d) for loop in loops]
     moved, delayed = [loop.input for loop in loops], subject.feedthrough
     commands, outputs, sent = (
         np.empty(len(loops)),
@@ -315,7 +326,7 @@ def _closed_loop(shaken: Equation, subject: Subject, case: Arrays, noise: Matrix
         if controller_due:
             for i, loop in enumerate(loops):
                 seen = float(np.float32(y[k, loop.output])) + case["fault"][row, i]
-                commands[i] = step_law(loop.pid.law, states[i], case["setpoint"][row, i], seen, d)
+                commands[i] = running[i](case["setpoint"][row, i], seen, d)
             applied[moved] = commands + noise[row, : len(loops)]
         if model_due and not delayed:
             u[k] = applied

@@ -25,13 +25,11 @@ from pwlnn.targets.bench_files import (
     own_bench,
     trial_networks,
 )
-from pwlnn.targets.c_source import model_source, network_source
+from pwlnn.targets.c_source import c_sources
 from pwlnn.targets.folder import write_files
-from pwlnn.targets.mpc_graphs import mpc_graphs
-from pwlnn.targets.mpc_source import mpc_source
-from pwlnn.targets.onnx_graphs import controller_graphs, model_graphs, network_graph
+from pwlnn.targets.onnx_graphs import network_graph, onnx_files
 from pwlnn.targets.single import LARGEST
-from pwlnn.targets.subject import Subject
+from pwlnn.targets.subject import Subject, is_controller
 from pwlnn.targets.timings import Timings
 
 if TYPE_CHECKING:
@@ -65,36 +63,18 @@ def bench(
     if model is None:
         subjects = networks = trial_networks(inputs, sorted(set(neurons)))
         entries, files = activation_bench(networks)
-    elif isinstance(model, PID | MPC):
-        subjects, (entries, files) = [], _controller_bench(model)
     else:
-        own = model if isinstance(model, Model) else getattr(model, "network", model)
-        if isinstance(own, Model):
-            subject: Any = Subject.of(own)
-            graph, sources = model_graphs(own)["model.onnx"], model_source(subject, "own")
-        elif isinstance(own, Network):
-            subject, graph, sources = own, network_graph(own), network_source(own, "own")
-        else:
-            raise OptionError(
-                f"Cannot time a {type(model).__name__}. Give a model, network, classifier or controller."
-            )
-        subjects, (entries, files) = [own], own_bench(subject, "own")
-        files |= {"model.onnx": graph} | {f"c/{name}": text.encode() for name, text in sources.items()}
+        subject = Subject.of(None, [model]) if is_controller(model) else Subject.of(model)
+        subjects = [] if is_controller(model) else list(filter(None, [subject.model, subject.network]))
+        entries, files = own_bench(subject, "own")
+        files |= onnx_files(subject) | {
+            f"c/{name}": text.encode() for name, text in c_sources(subject, "own").items()
+        }
     compiled = list(_numba_cases(subjects, entries, batches)) if "numba" in backends and subjects else []
     with scratch_folder() as scratch:
         write_files(scratch, files)
         providers = providers if "onnx" in backends else ()
         return Timings(**run_bench(scratch, entries, providers, batches, rounds, "c" in backends, compiled))
-
-
-def _controller_bench(controller: PID | MPC) -> tuple[list[Entry], dict[str, bytes]]:
-    subject = Subject.of(None, [controller])
-    (entries, files), sources = own_bench(subject, "own"), model_source(subject, "own")
-    if mpc := subject.mpc:
-        files, sources = files | mpc_graphs(mpc) | model_graphs(mpc.model), sources | mpc_source(mpc, "own")
-    else:
-        files |= controller_graphs(subject.pids)
-    return entries, files | {f"c/{name}": text.encode() for name, text in sources.items()}
 
 
 def _numba_cases(

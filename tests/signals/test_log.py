@@ -67,14 +67,14 @@ def test_the_period_follows_the_rules_for_an_unstated_unit(t, options, dt):
     ("t", "model"), [(10 * K, None), (5000 + K, None), (1_500_000_000 + 2000 * K, None), (1000 * K, 0.5)]
 )
 def test_whole_numbers_that_may_be_millis_are_asked_about(t, model):
-    with pytest.raises(DataError, match="--time-unit"):
+    with pytest.raises(DataError, match="time_unit="):
         read(t, title="time", expected_dt=model)
 
 
 @pytest.mark.parametrize("first", [{}, {"sample": K}, {"T": 20 + K**0.5}])
 def test_a_log_with_no_time_needs_a_period(first):
     frame = pd.DataFrame({**first, "u": U, "y": Y})
-    with pytest.raises(DataError, match="--dt"):
+    with pytest.raises(DataError, match="`dt=`"):
         read_log(frame, "u", "y")
     assert read_log(frame, "u", "y", dt=0.2).dt == read_log(frame, "u", "y", expected_dt=0.2).dt == 0.2
 

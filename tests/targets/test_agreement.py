@@ -17,6 +17,7 @@ from pwlnn.edge.graphs import Bundle
 from pwlnn.models.observer import predict
 from pwlnn.numerics.activations import ACTIVATIONS
 from pwlnn.targets.onnx_graphs import controller_graphs, model_graphs
+from pwlnn.targets.subject import Subject
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*outside the region")
 
@@ -199,7 +200,7 @@ def test_an_integral_far_below_the_rounding_of_u_still_adds_up(tmp_path):
 @given(st.lists(st.tuples(st.floats(width=32), st.floats(width=32)), min_size=1, max_size=20))
 def test_no_input_takes_the_command_outside_its_limits(samples):
     pid = pwlnn.PID((1, 3), (0.1, 0.2), (2, 1), (1, 1), dt=1.0, knots=(0, 50), limits=(10, 90))
-    controller, reset = map(Graph, controller_graphs([pid]).values())
+    controller, reset = map(Graph, controller_graphs(Subject.of(None, [pid])).values())
     (controller.state,) = reset("state", u=0, measurement=20)
     for setpoint, measurement in samples:
         assert 10 <= controller.step("u", setpoint=setpoint, measurement=measurement)[0] <= 90

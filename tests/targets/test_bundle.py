@@ -14,7 +14,7 @@ from pwlnn.edge.graphs import Bundle, checksum, manifest_checksum, open_session
 from pwlnn.edge.selftest import selftest
 from pwlnn.errors import DeviceError, ExportError, FileError, OptionError
 from pwlnn.numerics.activations import ACTIVATIONS
-from pwlnn.targets import bundle as exporter
+from pwlnn.targets import onnx_graphs
 from pwlnn.targets.cost import device_cost
 
 
@@ -103,8 +103,8 @@ def test_the_vectors_catch_a_changed_weight_even_with_new_checksums(folder, name
 
 
 def test_a_graph_that_disagrees_is_never_written(folder, model, tmp_path, monkeypatch):
-    before, other = contents(folder), exporter.model_graphs(plant_model(seed=1))
-    monkeypatch.setattr(exporter, "model_graphs", lambda _: other)
+    before, other = contents(folder), onnx_graphs.model_graphs(plant_model(seed=1))
+    monkeypatch.setattr(onnx_graphs, "model_graphs", lambda _: other)
     for target in (folder, tmp_path / "new"):
         with pytest.raises(ExportError, match="nothing was written"):
             pwlnn.export(target, model)
@@ -189,7 +189,7 @@ def test_what_cannot_be_exported_is_refused(model, tmp_path):
         (model, replace(pid, dt=0.0), "a", OptionError, "continuous"),
         (plant_model(inputs=2), pwlnn.PID(1.0, dt=1.0), "a", ExportError, "u1, u2"),
         (random_network(), pid, "a", OptionError, "plant model"),
-        (pid, model, "a", OptionError, "Cannot export a PID as the model"),
+        (pid, model, "a", OptionError, "Cannot take a PID as the model"),
         (pwlnn.ProcessModel([1], [1, 1]), None, "a", OptionError, "ProcessModel alone"),
         (model, pid, "../a", OptionError, "no C name"),
     ):

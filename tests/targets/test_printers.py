@@ -6,9 +6,9 @@ import numpy as np
 from device_tools import STRICT, need, succeed
 
 from pwlnn.edge.graphs import open_session
+from pwlnn.numerics.step import given, joined
 from pwlnn.targets.c_printer import CPrinter, render
 from pwlnn.targets.onnx_printer import onnx_graph
-from pwlnn.targets.step import given, joined
 
 MIX = np.array([[0.0, -1.0, 0.0], [1.0, 0.0, -0.5], [0.0, 0.0, 0.0]])
 ROW = np.array([0.0, -2.0, 1.0])

@@ -11,7 +11,7 @@ from targets import UNITS, make, time_calls
 import pwlnn
 from pwlnn.numerics.activations import ACTIVATIONS
 from pwlnn.results import table
-from pwlnn.targets.c_source import model_source
+from pwlnn.targets.c_source import c_sources
 from pwlnn.targets.subject import Subject
 
 # Random inputs over the tank's range, in the same state-keeping calls that a device makes.
@@ -54,7 +54,7 @@ def main() -> None:
             model, pid = tank()
             network = replace(model.network, activation=activation)
             model = replace(model, equation=replace(model.equation, network=network))
-            sources = model_source(Subject.of(model, [pid]), "tank") | {"steps.c": STEPS}
+            sources = c_sources(Subject.of(model, [pid]), "tank") | {"steps.c": STEPS}
             (floor, _), *timed = time_calls(target, sources, ["nothing", "model_step", "pid_step"], 2)
             used, bare = (
                 make(target, sources | {"main.c": MAIN.replace("CALLS", calls)}, timed=False)[1]

@@ -48,6 +48,27 @@ class Case:
             column += 0.005 * column.std() * random.standard_normal(self.rows)
         return pwlnn.Data(u.round(3), y.round(4), 1.0, inputs=self.input_names, outputs=self.output_names)
 
+    def in_automatic(self) -> pwlnn.Data:
+        """As many rows of one loop under a slow PI, with steps of its set point and of a measured disturbance."""
+        random = np.random.default_rng(1)
+        r, d = (
+            np.repeat(random.uniform(2, 8, self.rows // hold + 1), hold)[: self.rows] for hold in (60, 85)
+        )
+        # In powers of 1/z, lags y = push u + upset d, and (1 - 1/z) u = law (r - y).
+        lags, push, upset, law = np.poly([0.9, 0.6]), [0, 0, 0, 0.12], [0, 0.05], [0.11, -0.1]
+        closed = np.pad(np.convolve(lags, [1, -1]), (0, 1)) + np.convolve(push, law)
+        unforced = lfilter(upset, lags, d - d[0]) + 0.01 * random.standard_normal(self.rows)
+        error = lfilter(np.convolve(lags, [1, -1]), closed, r - r[0] - unforced)
+        u, y = 5 + lfilter(law, [1, -1], error), r - error
+        names = {"inputs": ["OP"], "outputs": ["PV"], "disturbances": ["feed"], "reference": ["SP"]}
+        return pwlnn.Data(u.round(4), y.round(4), 1.0, d=d.round(3), r=r.round(3), **names)
+
+    def automatic_arguments(self, folder: Path) -> list[str]:
+        path, data = folder / f"automatic-{self.rows}.csv", self.in_automatic()
+        table = np.column_stack([data.t, data.u, data.y, data.d, data.r])
+        pd.DataFrame(table, columns=["time (s)", "OP", "PV", "feed", "SP"]).to_csv(path, index=False)
+        return [str(path), "-u", "OP", "-y", "PV"]
+
     @property
     def kinked(self) -> bool:
         """Whether the model has linear regions."""

@@ -1,45 +1,77 @@
 """Every command, each as a new process."""
 
+import re
 import sys
 from collections.abc import Callable
 from pathlib import Path
 
 import pwlnn
+from pwlnn.numerics.compiled import COMPILING
 from speed.cases import Case
 from speed.meter import PWLNN, Cost, of_process
 
-NEEDS = {"validate": 1, "linearize": 1, "tune": 1, "bench": 1, "simulate": 2, "export": 2}
-"""Commands that need the model (1) or also the controller (2) of an earlier one."""
+MAKERS = {
+    "model.json": "identify",
+    "pid.json": "tune",
+    "mpc.json": "tune --controller mpc",
+    "inner.json": "tune --fixed",
+}
+"""The rows that write the files which later ones read."""
+PRESENT = ["--present", "kp=0.1", "ki=0.01"]
 
 
 def measure(case: Case, effort: str, folder: Path, wanted: Callable[[str], bool]) -> dict[str, Cost]:
-    log = case.log_arguments(folder)
+    log, automatic = case.log_arguments(folder), [*case.automatic_arguments(folder), "--effort", effort]
     search = [*log, "--effort", effort, "--activation", case.activation]
     hold = [word for name, value in case.held.items() for word in ("--hold", f"{name}={value}")]
     loop = ["--loop", "u1:y1", *hold] if case.inputs * case.outputs > 1 else []
+    design, tune = [*search, "-o", "design"], ["model.json", *loop]
     lines = {
         "inspect": [log[0]],
         "identify": [*search, "-o", "model.json"],
         "validate": ["model.json", log[0], "-o", "run.csv"],
         "validate --plot": ["model.json", log[0], "--plot", "run.png"],
         "linearize": ["model.json", *loop],
-        "linearize --log": ["model.json", "--log", log[0]],
-        "tune": ["model.json", *loop, "-o", "controller.json"],
-        "simulate": ["model.json", "controller.json"],
-        "export": ["model.json", "controller.json", "-o", f"bundle {case}"],
+        "linearize --log": case.kinked and ["model.json", "--log", log[0]],
+        "tune": [*tune, "-o", "pid.json"],
+        "tune --fixed": [*tune, "--fixed", "--no-feedforward", "-o", "inner.json"],
+        "tune --schedule-on": [*tune, "--schedule-on", "u1"],
+        "tune --for": [*tune, "--for", "simple-pid"],
+        "tune --present": [*tune, *PRESENT],
+        "tune --band": [*tune, "--band", 30, 50, "--upset", 1],
+        "tune --controller mpc": ["model.json", "--controller", "mpc", "-o", "mpc.json"],
+        "cascade": case.outputs > 1 and ["model.json", "inner.json", "-o", "outer.json"],
+        "simulate": ["model.json", "pid.json"],
+        "simulate, an MPC": ["model.json", "mpc.json", "--ahead"],
+        "export": ["model.json", "pid.json", "-o", "bundle"],
+        "export --fixed-point": ["model.json", "pid.json", "--fixed-point", "-o", "bundle"],
+        "export, an MPC": ["mpc.json", "-o", "bundle"],
         "bench": ["model.json"],
-        "design": [*search, *(loop if case.inputs != case.outputs else []), "-o", "design"],
+        "design": [*design, *(loop if case.inputs != case.outputs else [])],
+        "design --controller mpc": [*design, "--controller", "mpc"],
+        "design -r -d": [*automatic, "-r", "SP", "-d", "feed", "-o", "design"],
         "compare": [*log, "--activation", case.activation, "--neurons", 8, "--repeats", 2, "--epochs", 20],
     }
-    if not case.kinked:
-        del lines["linearize --log"]
-    needed = max((NEEDS.get(name.split()[0], 0) for name in filter(wanted, lines)), default=0)
+    chosen = [name for name in lines if lines[name] and wanted(name)]
+    for _ in range(2):  # A controller needs its model in turn.
+        chosen += [MAKERS[word] for name in chosen for word in lines[name] if word in MAKERS]
     costs = {}
-    for name, arguments in lines.items():
-        if wanted(name) or name in ("identify", "tune")[:needed]:
-            costs[name] = of_process([*PWLNN, name.split()[0], *arguments], folder)
-            print(f"{case}: {name}: {costs[name]}", file=sys.stderr)
-    return costs | _on_a_device(folder, wanted)
+    for name in filter(chosen.__contains__, lines):
+        words = [*PWLNN, re.split("[ ,]", name)[0], *lines[name]]
+        costs[name] = of_process(words, folder)
+        if COMPILING in costs[name].said:
+            costs[name] = of_process(words, folder)
+        print(f"{case}: {name}: {costs[name]}", file=sys.stderr)
+    return costs | _on_a_device(folder, wanted) | _autotune(folder, wanted)
+
+
+def _autotune(folder: Path, wanted: Callable[[str], bool]) -> dict[str, Cost]:
+    """It takes as long as its test, here on a valve that is 50 times quicker than the real one."""
+    if (folder / "valve").exists() or not wanted("autotune"):
+        return {}
+    with pwlnn.SimulatedDevice("valve", speed=50, y=20.0) as device:
+        ranges = ["--range", 20, 50, "--limits", 0, 100, "--trip", 2, 80, "--safe", 0, "--dt", device.dt]
+        return {"autotune": of_process([*PWLNN, "autotune", device.port, *ranges, "-o", "valve"], folder)}
 
 
 def _on_a_device(folder: Path, wanted: Callable[[str], bool]) -> dict[str, Cost]:

@@ -35,6 +35,14 @@ def _warm_up(folder: Path, wanted: Callable[[str], bool]) -> None:
             job()
 
 
+def _autotune() -> None:
+    plant = pwlnn.plants.VALVE.start(y=20.0)
+    tuner = pwlnn.Autotuner(setpoints=(25, 60), limits=(0, 100), trip=(5, 80), dt=1.0, safe=0)
+    tuner.reset(u=plant.u, y=plant.y)
+    while not tuner.done:
+        plant.step(tuner.step(plant.y))
+
+
 def _jobs(case: Case, effort: str, folder: Path) -> dict[str, tuple[Job, Job]]:
     """By name: what a job needs from earlier ones, which is not timed, and the job."""
     data, log, rows, saved = case.data(), case.log(folder), case.rows, folder / f"{case}.json"
@@ -49,6 +57,9 @@ def _jobs(case: Case, effort: str, folder: Path) -> dict[str, tuple[Job, Job]]:
     model = cache(lambda: pwlnn.identify(data, **search))
     validation = cache(lambda: pwlnn.validate(model(), data))
     tuning = cache(lambda: pwlnn.tune(model(), **loop))
+    mpc = cache(lambda: pwlnn.tune_mpc(model()))
+    automatic = cache(case.in_automatic)
+    loop_model = cache(lambda: pwlnn.identify(automatic(), effort=effort))
     network = cache(lambda: pwlnn.fit_network(x, target, **shape))
     classifier = cache(lambda: pwlnn.fit_classifier(x, labels, **shape))
     inspection = cache(lambda: pwlnn.inspect_log(log))
@@ -59,6 +70,12 @@ def _jobs(case: Case, effort: str, folder: Path) -> dict[str, tuple[Job, Job]]:
         pid.reset(u=5.0, y=level)
         for _ in range(10_000):
             pid.step(level + 1, level)
+
+    def plans() -> None:
+        y, u = np.median(data.y, axis=0), np.full(case.inputs, 5.0)
+        mpc().reset(u=u, y=y)
+        for _ in range(1000):
+            mpc().step(y + 1, y)
 
     groups: dict[Job, dict[str, Job]] = {
         lambda: None: {
@@ -77,6 +94,7 @@ def _jobs(case: Case, effort: str, folder: Path) -> dict[str, tuple[Job, Job]]:
                 x, target, activations=[case.activation], neurons=[8], repeats=2, epochs=20
             ),
             "tune_pid, of a ProcessModel": lambda: pwlnn.tune_pid(process),
+            "Autotuner, a whole test": _autotune,
             "identify": model,
             "design": lambda: pwlnn.design(
                 data, folder / "design", **search, **(loop if case.inputs != case.outputs else {})
@@ -97,6 +115,17 @@ def _jobs(case: Case, effort: str, folder: Path) -> dict[str, tuple[Job, Job]]:
             "bench": lambda: pwlnn.bench(model()),
             "tune": tuning,
             "tune_pid": lambda: pwlnn.tune_pid(model(), **loop),
+            "tune_pid, for a block": lambda: pwlnn.tune_pid(model(), block="simple-pid", **loop),
+            "tune_mpc": mpc,
+        },
+        automatic: {"identify, in closed loop with d": loop_model},
+        loop_model: {"assess": lambda: pwlnn.assess(loop_model(), log=automatic())},
+        mpc: {
+            "MPC.step, 1,000 times": plans,
+            "simulate_loops, an MPC": lambda: pwlnn.simulate_loops(
+                model(), mpc(), np.tile(np.median(data.y, axis=0), (min(rows, 100_000), 1))
+            ),
+            "export, an MPC": lambda: pwlnn.export(folder / f"bundle {case}", mpc()),
         },
         save: {"load": lambda: pwlnn.load(saved)},
         validation: {
@@ -108,6 +137,9 @@ def _jobs(case: Case, effort: str, folder: Path) -> dict[str, tuple[Job, Job]]:
             "PID.step, 10,000 times": steps,
             "simulate_loop": lambda: pwlnn.simulate_loop(model(), tuning().pid, np.full(rows, level)),
             "export": lambda: pwlnn.export(folder / f"bundle {case}", model(), tuning().pid),
+            "export, fixed point": lambda: pwlnn.export(
+                folder / f"bundle {case}", model(), tuning().pid, fixed_point=True
+            ),
         },
     }
     if case.kinked:
@@ -115,4 +147,6 @@ def _jobs(case: Case, effort: str, folder: Path) -> dict[str, tuple[Job, Job]]:
     if case.inputs == case.outputs > 1:
         groups[model]["pair_signals"] = lambda: pwlnn.pair_signals(model())
         groups[model]["tune_loops"] = lambda: pwlnn.tune_loops(model())
+        inner = cache(lambda: pwlnn.tune_pid(model(), fixed=True, feedforward=False, **loop))
+        groups[inner] = {"with_inner_loop": lambda: pwlnn.with_inner_loop(model(), inner())}
     return {name: (needs, job) for needs, jobs in groups.items() for name, job in jobs.items()}

@@ -16,14 +16,19 @@ import numpy as np
 import pwlnn
 from pwlnn.numerics.compiled import COMPILING
 from speed.cases import Case
-from speed.meter import PWLNN, Cost, of_call, of_process
+from speed.meter import PWLNN, Cost, memory_together, of_call, of_process
 
 Rows = Iterator[tuple[str, str, str, bool]]
 """What, its target, what was measured, and whether that meets it."""
 
 
+def headline(folder: Path) -> Rows:
+    yield from start(folder)
+    yield from design(folder)
+
+
 def measure(folder: Path, wanted: Callable[[str], bool]) -> Rows:
-    for part in (start, compilation, design, scaling, simulate, threads, interrupt):
+    for part in (headline, scaling, simulate, threads, interrupt):
         if wanted(part.__name__):
             yield from part(folder)
 
@@ -35,45 +40,41 @@ def start(folder: Path) -> Rows:
         yield f"`{name}`", "0.3 s", f"{seconds:.2f} s", seconds <= 0.3
 
 
-def _design(case: Case, folder: Path, **environment: str) -> Cost:
-    return of_process([*PWLNN, "design", *case.log_arguments(folder), "-o", case], folder, **environment)
+def _design(case: Case, folder: Path) -> list[object]:
+    return [*PWLNN, "design", *case.log_arguments(folder), "-o", case]
 
 
 def _seconds(cost: Cost) -> str:
     return f"{cost.wall:.1f} s ({cost.cpu:.1f} s of CPU)"
 
 
-def compilation(folder: Path) -> Rows:
-    empty = {"NUMBA_CACHE_DIR": str(folder / "kernels"), "MPLCONFIGDIR": str(folder / "fonts")}
-    first, second = (_design(case, folder, **empty) for case in (Case(1000), Case(500, 2, 2, "relu")))
-    said, again = (run.said.count(COMPILING) for run in (first, second))
-    measured = f"{_seconds(first)}, {said} such line"
-    yield "The first `design`, on 1,000 rows", "45 s, with a line that says why", measured, (
-        first.wall <= 45 and said == 1
-    )  # fmt: skip
-    yield (
-        "The second, on another kind of log",
-        "compiles nothing",
-        "compiles" if again else "nothing",
-        not again,
-    )
-
-
 def design(folder: Path) -> Rows:
-    _design(Case(300), folder)  # Fills the usual cache.
-    for case, what in ((Case(1000), ""), (Case(1000, 2, 2), ", two loops")):
-        cost = _design(case, folder)
-        yield f"`design` on 1,000 rows{what}", "6 s", _seconds(cost), cost.wall <= 6
+    empty = {"NUMBA_CACHE_DIR": str(folder / "kernels"), "MPLCONFIGDIR": str(folder / "fonts")}
+    first = of_process(_design(Case(1000), folder), folder, **empty)
+    assert first.said.count(COMPILING) == 1
+    yield "The first `design` after installing", "20 s", _seconds(first), first.wall <= 20
+    for case, what, target in (
+        (Case(1000), "1,000 rows", 2),
+        (Case(1000, 2, 2), "1,000 rows, two loops", 3.5),
+        (Case(1000, 3, 3), "1,000 rows, three loops", 5),
+        (Case(1_000_000), "a million rows", 6),
+    ):
+        costs = [of_process(_design(case, folder), folder, **empty) for _ in range(3)]
+        cost = sorted(costs, key=lambda one: one.wall)[1]
+        yield f"`design`, {what}", f"{target:g} s", _seconds(cost), cost.wall <= target
+    memory = memory_together(_design(Case(1_000_000), folder), folder, **empty)
+    yield "Its peak memory, all processes together", "700 MB", f"{memory:.0f} MB", memory <= 700
 
 
 def scaling(folder: Path) -> Rows:
-    costs = {rows: _design(Case(rows), folder) for rows in (1000, 10_000, 100_000, 1_000_000)}
+    of_process(_design(Case(300), folder), folder)  # Fills the usual cache.
+    costs = {
+        rows: of_process(_design(Case(rows), folder), folder) for rows in (1000, 10_000, 100_000, 1_000_000)
+    }
     for few, many in pairwise(costs):
         ratio = costs[many].wall / costs[few].wall
         measured = f"{ratio:.1f}x, {_seconds(costs[many])}"
         yield f"`design` on {many:,} rows against {few:,}", "11x", measured, ratio <= 11
-    memory = costs[1_000_000].memory
-    yield "Peak memory of `design` on a million rows", "1,500 MB", f"{memory:.0f} MB", memory <= 1500
 
 
 def simulate(_: Path) -> Rows:

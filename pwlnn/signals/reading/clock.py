@@ -83,7 +83,7 @@ def numeric_clock(
         return replace(
             clock,
             question=f'The unit of the time column "{column.label}" is not stated, and whole numbers in '
-            f"steps of {step:g} may be seconds, ms or us. Give --time-unit (us, ms, s, min or h) or --dt.",
+            f"steps of {step:g} may be seconds, ms or us. Give `time_unit=` (us, ms, s, min or h) or `dt=`.",
         )
     note = f'The time column "{column.label}" states no unit: took it as {reason}.'
     return clock.scaled(unit).noting(note)
@@ -96,7 +96,7 @@ def stamp_clock(name: str, stamps: Stamps, unit: float | None, has_fraction: boo
         return replace(
             clocks[0],
             question=f'Times such as 12:30 in "{name}" may be hours and minutes, or minutes and seconds. '
-            "Give the unit of the last field: --time-unit min or --time-unit s.",
+            "Give the unit of the last field: `time_unit='min'` or `time_unit='s'`.",
         )
     if stamps.short or len(clocks) == 1:
         return clocks[0].scaled(60.0 if stamps.short and unit in (60.0, 3600.0) else 1.0)
@@ -116,7 +116,7 @@ def stamp_clock(name: str, stamps: Stamps, unit: float | None, has_fraction: boo
     return replace(
         best,
         question=f'The dates in "{name}" may be day first or month first, and the period depends on it. '
-        "Save them year first (2024-01-31), or give --dt.",
+        "Save them year first (2024-01-31), or give `dt=`.",
     )
 
 

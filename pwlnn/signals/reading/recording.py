@@ -247,5 +247,5 @@ def _counting_clock(sheet: Sheet, period: float | None, statement: str) -> LogCl
     return replace(
         clock,
         question=f"Found no time column among {counted(len(sheet.columns), 'column')}.{unclear} "
-        "Give the period in seconds with --dt, or name the time column with --time.",
+        "Give the period in seconds with `dt=`, or name the time column with `time=`.",
     )

@@ -19,15 +19,12 @@ RUNS, STEPS, KEPT_RUNS = 24, 100, 3
 LARGEST = 2**31 - 1
 
 
-def fixed_folder(subject: Subject, prefix: str) -> tuple[dict[str, str], list[Check]]:
+def fixed_folder(subject: Subject, prefix: str) -> tuple[dict[str, bytes], list[Check]]:
     """The files by name, and how far each loop is from the float law."""
     files, checks, cases = dict[str, str](), [], {}
     for index, loop in enumerate(subject.loops):
-        pid, output, name = (
-            loop.pid,
-            subject.outputs[loop.output],
-            f"{prefix}_fixed{index + 1 if index else ''}",
-        )
+        pid, output = loop.controller, subject.outputs[loop.output]
+        name = f"{prefix}_fixed{index + 1 if index else ''}"
         if not (subject.identified or pid.setpoints or (pid.knots and not pid.source)):
             raise ExportError(
                 f"Integers need the range of {output.name}. Export the controller with its model, "
@@ -46,7 +43,7 @@ def fixed_folder(subject: Subject, prefix: str) -> tuple[dict[str, str], list[Ch
         files |= fixed_source(law, name)
     files["selftest.c"] = render("fixed_selftest.c", cases=cases)
     files["Makefile"] = render("Makefile", sources=[f"{name}.c" for name in cases])
-    return {f"fixed/{name}": text for name, text in files.items()}, checks
+    return {f"c/fixed/{name}": text.encode() for name, text in files.items()}, checks
 
 
 def fixed_source(law: FixedLaw, name: str) -> dict[str, str]:
