@@ -104,7 +104,7 @@ def _run(
     """Of the set points and the disturbances, whichever ends first holds its last values."""
     import numpy as np
 
-    from pwlnn.controllers.closed_loop import sampled_profile
+    from pwlnn.controllers.closed_loop import sampled_profile, steps_in_turn
     from pwlnn.controllers.loop_run import LoopRuns
     from pwlnn.controllers.predictive.evidence import Test
     from pwlnn.signals.log import read_setpoints
@@ -133,6 +133,8 @@ def _run(
         raise OptionError("This run starts at its first set points. Leave --start out.")
     if isinstance(first, pwlnn.MPC) and not (texts or disturbances):
         return Test.standard(first, dwell, load).run(plant, first, **options)
+    if not (texts or disturbances) and all(one.wiring.setpoints[0] for one in controllers):
+        return LoopRuns(steps_in_turn(plant, controllers, dwell, load or 0.0, **options))
     if r is None and not (disturbances and len(levels) == len(outputs)):
         raise OptionError(fix + " Or give a number for each." * bool(disturbances))
     r, d = np.array([levels]) if r is None else r, profile(disturbances) if disturbances else None

@@ -113,6 +113,28 @@ def simulate_loops(
     return rig.run(start[0], targets, loads, measured, noise, quantisation, seed)
 
 
+def steps_in_turn(
+    plant: Any, loops: Sequence[Any], dwell: float | None, load: float, **options: Any
+) -> tuple[LoopRun, ...]:
+    """From the middle of their ranges, each loop's set point makes a step and comes back.
+
+    Each stage lasts `dwell` seconds, or until the loops settle. The options are those of `simulate_loops`.
+    """
+    low, high = np.transpose([one.wiring.setpoints[0] for one in loops])
+    stages = (low + high) / 2 + np.kron(np.diag((high - low) / 8), [[1], [0]])
+
+    def run(samples: int, **how: Any) -> tuple[LoopRun, ...]:
+        setpoints, loads = stages.repeat(samples, axis=0), np.full((1, len(loops)), load)
+        return simulate_loops(plant, loops, setpoints, load=loads, y0=stages[-1:], **how)
+
+    samples = _samples(dwell, loops[0].dt) if dwell else SHORTEST_DWELL
+    while not dwell and samples * len(stages) < LONGEST_TEST / 2:
+        if max(one.late_error for one in run(samples)) < CALM:
+            break
+        samples *= 2
+    return run(samples, **options)
+
+
 def _common_length(*signals: Matrix) -> int:
     lengths = list(map(len, signals))
     if 0 in lengths or len(set(lengths) - {1}) > 1:

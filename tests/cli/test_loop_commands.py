@@ -23,7 +23,12 @@ def test_all_loops_are_tuned_simulated_and_exported_together(cli, tmp_path):
     assert np.loadtxt(tmp_path / "run.csv", delimiter=",", skiprows=1)[-1, [2, 4]] == pytest.approx(
         [9.2, 9], abs=1e-3
     )
-    assert "one for each of y1, y2" in cli("simulate", model, first, second).err
+    assert "one for each of y1, y2" in cli("simulate", model, first, second, "--setpoint", 9).err
+    assert cli("simulate", model, first, second, "-o", tmp_path / "run.csv").status == 0
+    run = np.loadtxt(tmp_path / "run.csv", delimiter=",", skiprows=1)
+    stepped, both = run[len(run) // 4 - 1, [2, 4]], run[-1, [2, 4]]
+    low, high = pwlnn.load(first).setpoints
+    assert stepped - both == pytest.approx([(high - low) / 8, 0], abs=(high - low) / 400)
     assert cli("export", model, first, second, "-o", tmp_path / "bundle").status == 0
 
 
