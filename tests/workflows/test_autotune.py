@@ -211,6 +211,7 @@ def test_the_command_leaves_a_proven_controller_that_holds_on_the_true_plant(cli
     assert (
         found["command"].startswith(f"pwlnn autotune {device.port} ") and (tmp_path / "report.html").exists()
     )
+    assert f"--port {device.port} --safe 0 --trip 2 80" in found["run"]
     header, rows = rows_of(tmp_path / "autotune.csv")
     assert header == ["time (s)", "valve (%)", "rise (K)", "rise set point"]
     assert len(rows) == found["test"]["rows"] and device.u == 0 and not np.any(pid.kd)

@@ -26,6 +26,7 @@ from pwlnn.errors import DeviceError, OptionError, TuningError
 from pwlnn.files import PathLike
 from pwlnn.models.local import linearize
 from pwlnn.numerics.parallel import Progress, quiet
+from pwlnn.results import shell_line
 from pwlnn.signals.data import Data, Signal
 from pwlnn.signals.wiring import Range
 from pwlnn.workflows.autotuning.proof import Proof
@@ -42,6 +43,12 @@ class ProvenDesign(Design):
 
     proof: Proof = field(kw_only=True)
     test: dict[str, Any] = field(kw_only=True)
+    run_options: tuple[object, ...] = field(kw_only=True)
+
+    @property
+    def run_command(self) -> str:
+        """With the test's port, safe value and trip limits, which `run` would otherwise set wider."""
+        return shell_line(["pwlnn", "run", self.bundle and self.bundle.directory, *self.run_options])
 
     @property
     def warnings(self) -> tuple[str, ...]:
@@ -50,7 +57,7 @@ class ProvenDesign(Design):
         return super().warnings + (slow,) * bool(np.all(np.abs(lags) < self.model.dt))
 
     def summary(self) -> dict[str, Any]:
-        return super().summary() | {"proof": asdict(self.proof), "test": self.test}
+        return super().summary() | {"proof": asdict(self.proof), "test": self.test, "run": self.run_command}
 
     def __str__(self) -> str:
         return f"{describe(self.test)}\n{self.proof}\n\n{super().__str__()}"
@@ -112,7 +119,9 @@ def autotune(
     written = design(log, folder, progress=progress, command=command, dt=control_dt, **asked)
     found = {one.name: getattr(written, one.name) for one in fields(written)}
     assert tuner.proof is not None
-    return ProvenDesign(**found, proof=tuner.proof, test=facts)
+    speed = ("--baud", baud) if baud != BAUD else ()
+    running = ("--port", port, *speed, "--safe", safe, "--trip", *trip, "--setpoint", "VALUE")
+    return ProvenDesign(**found, proof=tuner.proof, test=facts, run_options=running)
 
 
 def _chosen(name: str | None, channels: Sequence[Channel], kind: str, flag: str) -> int:
@@ -174,7 +183,7 @@ class _Test(Task):
         self._k, u = k, tuner.step(y)
         if isinstance(tuner.error, DeviceError):
             raise tuner.error
-        self.finished = "the test's end" * tuner.done
+        self.finished = "the proof" * tuner.done
         return [u]
 
     def row(self, time: float, reading: Reading) -> Sequence[float]:
