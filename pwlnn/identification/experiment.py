@@ -185,7 +185,8 @@ def _pieces(logs: list[Data]) -> list[Piece]:
         if _is_constant(values):
             raise DataError(
                 f"The input {signal.name} never moves in {_source(logs)} (it is {values[0]:g} wherever the output "
-                f"is known), so its effect cannot be seen. {BETTER_EXPERIMENT} Or choose another column."
+                f"is known), so its effect cannot be seen. {BETTER_EXPERIMENT} If it was stepped from rest just as "
+                "the log began, add a first row with its earlier value."
             )
     for signal, values in zip(logs[0].outputs, y, strict=True):
         if _is_constant(values):

@@ -32,9 +32,8 @@ def plant_table(brief: Brief) -> PageTable:
         cells = [value if low == high else f"{value} ({low} to {high})" for value, low, high in texts]
         rows.append([TERMS[name], units.get(name, "s"), *cells])
     digits = digits_for(plant.at[0], plant.at[-1]) - 1
-    places = (
-        [f"at {amount(y, sensor, digits)}" for y in plant.at] if len(plant.at) > 1 else ["at every set point"]
-    )
+    at = [y * (abs(y) > 1e-12 * (plant.at[-1] - plant.at[0])) for y in plant.at]  # Not 5.55e-17 for 0.
+    places = [f"at {amount(y, sensor, digits)}" for y in at] if len(at) > 1 else ["at every set point"]
     return PageTable(["", "unit", *places], rows, words=2)
 
 

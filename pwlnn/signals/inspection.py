@@ -118,7 +118,11 @@ def inspect_log(
     time_unit: str | None = None,
     dt: float | None = None,
 ) -> Inspection:
-    """Describe every signal in a file or data frame. Without `inputs` and `outputs`, they are guessed."""
+    """Describe every signal in a file or data frame. Without `inputs` and `outputs`, they are guessed.
+
+    In its summary, a signal has its `column` and `unit`; the `samples`, `first`, `last`, `min` and `max` of its
+    finite values; and its `dt`, `quantisation`, `noise`, `saturation`, `spikes` and `excitation`.
+    """
     given = [listed(side) for side in (inputs, outputs, disturbances, reference)]
     recording = open_recording(source, time=time, time_unit=time_unit, signals=tuple(chain(*given)))
     warnings = [

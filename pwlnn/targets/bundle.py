@@ -75,7 +75,8 @@ def export(
     """Write the bundle of a model and its controllers, or of a static network or a classifier.
 
     Controllers also export alone, as `export(directory, pid)`, and one exports with a `ProcessModel` or a
-    python-control system in place of the model.
+    python-control system in place of the model. That becomes a linear model of changes from rest, whose period is
+    the manifest's `dt`. Neither knows the plant's levels, so `run` and the sketch predict nothing.
     Nothing is written unless the graphs agree with Python. An earlier bundle in `directory` is replaced;
     other files there stay. `prefix` starts every name in the C code. `fixed_point` adds the PIDs in
     integer C.
