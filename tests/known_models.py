@@ -20,14 +20,14 @@ def equation(lags, bypass, bias=0.0, kinks=(), clamp=(-1e4, 1e4), activation="re
     return Equation(lags, network, np.full(outputs, float(clamp[0])), np.full(outputs, float(clamp[1])))
 
 
-def logged(main, low=0.0, high=10.0, dt=1.0, alternatives=(), u=None, **output):
+def logged(main, low=0.0, high=10.0, dt=1.0, alternatives=(), u=None, warm_up=100, **output):
     """The model of a plant that is `main`, after a log of steps between `low` and `high`."""
     random = np.random.default_rng(0)
     if u is None:
         levels = random.uniform(low - 0.1 * (high - low), high + 0.1 * (high - low), (150, len(main.lags.u)))
         u = np.repeat(levels.clip(low, high), random.integers(3, 80, 150), axis=0)
     y = main.free_run(u, np.zeros((1, len(main.lags.y))))
-    u, y = u[100:], y[100:]
+    u, y = u[warm_up:], y[warm_up:]
     inputs = tuple(Input(f"u{i + 1}", "%", s.min().item(), s.max().item()) for i, s in enumerate(u.T))
     outputs = tuple(
         Output(f"y{i + 1}", "K", s.min().item(), s.max().item(), **output) for i, s in enumerate(y.T)

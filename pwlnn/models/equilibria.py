@@ -20,7 +20,8 @@ from pwlnn.models.model import Model
 from pwlnn.numerics.activations import activation_named
 
 # Distances are in units of each signal's range in the data.
-LONGEST_STEP = 0.02
+LONGEST_STEP, STRAIGHT = 0.02, 4.0
+"""The longest segment, and the longest straight line, which is split into such segments."""
 PAST_KINK = 1e-9
 REACH = (0.1, 0.5)
 """How far beyond the data the outputs and the inputs are followed."""
@@ -95,7 +96,7 @@ class _Balance:
         clamps = np.array([self.equation.low, self.equation.high])
         vertices: list[Vector] = []
         v, tangent, travelled = start, np.zeros(width), 0.0
-        while len(vertices) < MAX_STEPS and self.inside(v):
+        while len(vertices) < MAX_STEPS:
             probe = v + PAST_KINK * tangent
             f, df = self.unclamped(probe)
             cofactors = signs * np.linalg.det(self.residual(probe, f, df)[1][:, minors].swapaxes(0, 1))
@@ -105,14 +106,17 @@ class _Balance:
             tangent = cofactors / np.sqrt(cofactors @ cofactors)
             to_kinks = (kinks - self.z0 - self.dz @ v) / (self.dz @ tangent)
             ahead = np.append(to_kinks, (clamps - f) / (df @ tangent))
-            step = ahead[ahead > PAST_KINK].min(initial=LONGEST_STEP if self.exact else LONGEST_STEP / 4)
-            v = v + step * tangent
-            if not self.exact:
-                v = self.settle(v, 3)[0]
-            vertices.append(v)
-            travelled += step
-            if travelled > 4 * LONGEST_STEP and np.linalg.norm(v - start) < LONGEST_STEP / 2:
-                return [*vertices, start]
+            step = ahead[ahead > PAST_KINK].min(initial=STRAIGHT if self.exact else LONGEST_STEP / 4)
+            lengths = np.append(np.arange(LONGEST_STEP, step - PAST_KINK, LONGEST_STEP), step)
+            line = (
+                v + lengths[:, None] * tangent if self.exact else self.settle(v + step * tangent, 3)[0][None]
+            )
+            back = np.linalg.norm(line - start, axis=1) < LONGEST_STEP / 2
+            back &= travelled + lengths > 4 * LONGEST_STEP
+            if (ends := back | ~self.inside(line)).any():
+                return [*vertices, *line[: ends.argmax() + 1], *[start] * bool(back[ends.argmax()])]
+            vertices += list(line)
+            v, travelled = line[-1], travelled + step
         return vertices
 
 

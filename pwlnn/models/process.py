@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.linalg import expm, matrix_balance
+from scipy.linalg.lapack import zgees
 
 from pwlnn.arrays import Indices, Matrix, Response, Vector
 from pwlnn.errors import OptionError
@@ -86,15 +87,24 @@ class Processes:
 
     def response(self, omega: Vector) -> Response:
         """Processes x frequencies, which are in rad/s, and x outputs x inputs unless it is a single loop."""
-        (count, order, taps), c = self.b.shape, np.atleast_2d(self.c)
+        (count, order, _), c = self.b.shape, np.atleast_2d(self.c)
         z = np.exp(1j * omega * self.dt) if self.dt else 1j * omega
-        pencil = z[:, None, None] * np.eye(order) - self.a.swapaxes(1, 2)[:, None]
-        seen = (
-            np.linalg.solve(pencil, c.T[None, None]).swapaxes(2, 3).reshape(count, len(omega) * len(c), order)
-        )
-        each: Any = (seen @ self.b).reshape(count, len(omega), len(c), taps)
-        each *= np.exp(-1j * np.outer(omega, self.delays))[:, None]
-        return each.sum(axis=(2, 3)) if self.c.ndim == 1 else each @ np.eye(self.inputs)[self.sources]
+        # In Schur's form, C (z - A)^-1 takes one substitution, which NumPy does for all frequencies at once.
+        forms = (zgees(lambda _: 0, a) for a in self.a)
+        upper, basis = map(np.array, zip(*((form[0], form[3]) for form in forms), strict=True))
+        seen = np.empty((count, order, len(c), len(z)), np.complex128)
+        first, flat = (c @ basis).swapaxes(1, 2), seen.reshape(count, order, -1)
+        for k in range(order):
+            seen[:, k] = (upper[:, None, :k, k] @ flat[:, :k]).reshape(count, len(c), -1) + first[
+                :, k, :, None
+            ]
+            seen[:, k] /= z - upper[:, k, k, None, None]
+        drive, late = self.b.swapaxes(1, 2) @ basis.conj(), np.exp(-1j * np.outer(self.delays, omega))
+        each = [
+            np.einsum("ptof,tf->pfo", (drive[:, own] @ flat).reshape(count, -1, len(c), len(z)), late[own])
+            for own in self.sources == np.arange(self.inputs)[:, None]
+        ]
+        return each[0][..., 0] if self.c.ndim == 1 else np.stack(each, axis=-1)
 
     @property
     def balance(self) -> Matrix:

@@ -12,7 +12,7 @@ from pwlnn.controllers.loop_run import LoopRun
 from pwlnn.controllers.pid.evidence import Comparison, Tuning
 from pwlnn.controllers.pid.forms import gain_units
 from pwlnn.controllers.pid.law import PID
-from pwlnn.controllers.pid.linear import controller_response, derivative_operator
+from pwlnn.controllers.pid.setpoint_weight import setpoint_steps
 from pwlnn.report.canvas import BLUE, GREY, VERMILION, draw
 from pwlnn.report.local_plots import ABOVE
 from pwlnn.report.log_plots import envelope
@@ -72,7 +72,7 @@ def draw_runs(runs: Sequence[LoopRun], output: Axes, actuator: Axes) -> None:
 
 @draw.register
 def _tuning(tuning: Tuning, figure: Figure) -> None:
-    pid, ranged = tuning.pid, len(tuning.criteria.points) > 1
+    pid, ranged = tuning.pid, len(tuning.criteria.nominal) > 1
     heights = [2.5] * pid.scheduled + [3.2] + [4.4 if tuning.run else 2.8]
     figure.set_size_inches(10, sum(heights))
     *top, middle, bottom = figure.subfigures(len(heights), 1, height_ratios=heights, squeeze=False)[:, 0]
@@ -92,13 +92,13 @@ def _tuning(tuning: Tuning, figure: Figure) -> None:
 
 def _nyquist(tuning: Tuning, axes: Axes) -> None:
     criteria = tuning.criteria
-    loops, own = criteria.loops(tuning.pid.gains_at(criteria.points)), len(criteria.nominal.at)
-    spread = tuning.spec.draws.loops(tuning.pid) if tuning.spec.draws else loops[:0]
+    loops, own = criteria.loops(tuning.pid)[0], len(criteria.nominal)
+    spread = tuning.spec.draws.criteria.loops(tuning.pid)[0] if tuning.spec.draws else loops[:0]
     spread = spread[np.argsort(np.abs(1 + spread).min(axis=1))[:: len(spread) // MOST_CURVES + 1]]
     loops, spread = (np.where(np.abs(some) < 6, some, np.nan) for some in (loops, spread))
     for some, colour, width, label in (
         (spread, GREY, 0.3, "spread"),
-        (loops[:own:4], BLUE, 1.0, "local models"),
+        (loops[:own:2], BLUE, 1.0, "local models"),
     ):
         if len(some):
             axes.plot(some.real.T, some.imag.T, color=colour, linewidth=width)[0].set_label(label)
@@ -122,7 +122,12 @@ def _peaks(tuning: Tuning, axes: Axes) -> None:
     axes.plot(y, own, color=BLUE, label=tuning.pid.kind)
     if draws := tuning.spec.draws:
         axes.plot(
-            draws.points, draws.peaks(tuning.pid), "v", color=BLUE, alpha=0.5, label="with 95% probability"
+            draws.at(tuning.pid),
+            draws.peaks(tuning.pid),
+            "v",
+            color=BLUE,
+            alpha=0.5,
+            label="with 95% probability",
         )
     if tuning.fixed and tuning.pid.scheduled:
         axes.plot(
@@ -134,10 +139,7 @@ def _peaks(tuning: Tuning, axes: Axes) -> None:
 
 
 def _sensitivities(tuning: Tuning, axes: Axes) -> None:
-    omega, dt = tuning.criteria.omega, tuning.criteria.dt
-    loop = tuning.criteria.response[0] * controller_response(
-        tuning.pid.table[0], derivative_operator(omega, dt)
-    )
+    omega, loop = tuning.criteria.omega, tuning.criteria.loops(tuning.pid)[0, 0]
     axes.semilogx(omega, 1 / np.abs(1 + loop), label="|S|")
     axes.semilogx(omega, np.abs(loop / (1 + loop)), label="|T|")
     axes.axhline(tuning.options.ms, color=GREY, linestyle="--", label="bound")
@@ -146,14 +148,15 @@ def _sensitivities(tuning: Tuning, axes: Axes) -> None:
 
 
 def _linear_steps(tuning: Tuning, setpoint: Axes, load: Axes) -> None:
-    pid = tuning.pid
-    runs = tuning.criteria.runs(np.zeros(1), pid.table)
+    pid, criteria = tuning.pid, tuning.criteria
     steps = (
-        runs.outputs(pid.table, 1.0, 0.0, pid.setpoint_weight, pid.setpoint_lag),
-        runs.outputs(pid.table, 0.0, 1.0),
+        setpoint_steps(criteria, [pid], 0, pid.setpoint_weight, pid.setpoint_lag)[0],
+        criteria.performance(pid).load_steps[0, 0, 0],
     )
+    moving = np.flatnonzero(np.abs(steps[1]) > 0.01 * np.abs(steps[1]).max())
+    shown = criteria.transients.times < 1.5 * criteria.transients.times[moving[-1]]
     for axes, y, title in zip((setpoint, load), steps, ("set point", "load"), strict=True):
-        axes.plot(np.arange(y.shape[1]) * runs.processes.dt, y[0])
+        axes.plot(criteria.transients.times[shown], y[shown])
         axes.set(
             xlabel="time (s)", ylabel=f"change of {pid.output.label}", title=f"A unit step of the {title}"
         )

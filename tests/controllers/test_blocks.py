@@ -208,7 +208,7 @@ def test_the_blocks_own_law_has_the_ms_that_we_give(block, tmp_path):
 @pytest.mark.parametrize("block", [name for name in LAWS if name not in ("pid-compact", "deltav")])
 def test_our_simulation_follows_the_block_through_its_limits(block, tmp_path):
     pid = tuned(block).pid
-    setpoints = np.repeat([0.0, 330.0, 285.0, 20.0], round(200 / pid.dt))
+    setpoints = np.repeat([0.0, 330.0, 285.0, -20.0], round(200 / pid.dt))
     y, u = closed(LAWS[block](pid.settings, pid.dt, tmp_path), pid.dt, setpoints)
     assert u.max() == FULL and u[-len(u) // 4 :].min() == 0
     assert pwlnn.simulate_loop(HEATER, InBlock(pid), setpoints).y == pytest.approx(y, abs=0.5)

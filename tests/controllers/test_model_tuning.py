@@ -55,7 +55,7 @@ def tuning(valve):
 
 def test_a_schedule_holds_the_bound_between_its_knots_and_uses_it(tuning):
     peaks = true_peaks(tuning.pid)
-    assert 2 <= len(tuning.pid.knots) <= 7
+    assert len(tuning.pid.knots) == 7
     assert peaks.max() < 1.402 and np.median(peaks) > 1.33
     assert np.all(np.diff(tuning.pid.kp) < 0)
 
@@ -287,3 +287,35 @@ def test_the_whole_job_beats_the_best_single_pi_on_the_true_plant():
             1, [1, 0, 0, 0, 0], 1
         )
         assert peak(plant, pid.to_control(y)) < 2.0
+
+
+def curved(random, u=(1.0, 0.0), y=(1.0, 0.0), error=0.0):
+    """A noisy valve with draws. Each signal has a (scale, offset), and the fit has this relative `error`."""
+    slopes, noise = np.geomspace(1, 5, 16), 0.03 * abs(y[0]) * (1 + error * random.normal())
+
+    def one(error):
+        gain, bend, lag = np.exp(error * random.normal(size=3))
+        inputs, outputs = np.linspace(0, 10, 17), np.append(0, np.cumsum(gain * slopes**bend * 10 / 16))
+        inputs, outputs = (
+            (a * signal + b)[:: int(np.sign(u[0]))] for (a, b), signal in ((u, inputs), (y, outputs))
+        )
+        return hammerstein_equation(inputs, outputs, pole=0.95**lag, lag=4, clamp=(-1e9, 1e9))
+
+    low, high = sorted(u[0] * np.array([0, 10]) + u[1])
+    model = logged(
+        one(error), low, high, alternatives=[one(0.02) for _ in range(20)], noise=noise, warm_up=400
+    )
+    pid = tune_pid(model, sorted(y[0] * np.array([2, 20]) + y[1]), limits=(low, high))
+    return pid.kind, pid.gains_at(y[0] * np.linspace(2, 20, 19) + y[1])[:, :3] * y[0] / u[0]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_units_and_signs_do_not_move_the_gains_and_a_slightly_other_fit_hardly_does(seed):
+    random = np.random.default_rng(seed)
+    kind, gains = curved(random)
+    u, y = np.column_stack(
+        [random.choice([-1, 1], 2) * 10 ** random.uniform(-2, 2, 2), random.normal(0, 50, 2)]
+    )
+    for (other_kind, others), share in ((curved(random, u, y), 0.02), (curved(random, error=0.01), 0.07)):
+        assert other_kind == kind == "scheduled PID"
+        assert others == pytest.approx(gains, rel=share)

@@ -11,8 +11,8 @@ from predictive_cases import disturbed
 
 import pwlnn
 from pwlnn import PID, ExportError, Lags, OptionError, TuningError, simulate_loop, simulate_loops
+from pwlnn.controllers.frequency import Transients
 from pwlnn.controllers.margins import closed_loop_poles
-from pwlnn.controllers.pid.closed_responses import Steps
 from pwlnn.controllers.pid.feedforward import Feedforward
 from pwlnn.controllers.pid.notch import Notch
 from pwlnn.models.process import from_system
@@ -222,8 +222,16 @@ def test_a_loop_beside_an_integrating_one_is_tuned_with_it():
     assert "y1 integrates" in str(pwlnn.tune(model, loop="u2:y2").warnings)
 
 
-def test_step_responses_from_frequencies_are_those_of_the_formula():
-    omega = np.geomspace(1e-3, 1e3, 200)
-    steps, s = Steps(omega, 1.0), 1j * omega
-    assert steps(s / (s + 1) ** 2) == pytest.approx(steps.times * np.exp(-steps.times), abs=2e-3)
-    assert steps.iae(s / (s + 1) ** 2) == pytest.approx(1.0, rel=0.02)
+def test_responses_from_frequencies_are_those_of_the_formula():
+    omega = np.geomspace(1e-3, 1e3, 300)
+    transients, s = Transients(omega), 1j * omega
+    t = transients.times
+    assert transients(1 / (s + 1) ** 2) == pytest.approx(t * np.exp(-t), abs=1e-3)
+    assert transients.settling(1 / (s + 1) / s) == pytest.approx(1 - np.exp(-t), abs=2e-3)
+
+
+@pytest.mark.parametrize("model", [shaft(), hammerstein([0, 10], [0, 20], lag=40), integrator()])
+def test_the_load_iae_is_that_of_a_run(model):
+    tuning = pwlnn.tune(model, limits=WIDE)
+    run = simulate_loop(model, tuning.pid, np.full(8000, np.mean(tuning.pid.setpoints)), load=1e-3)
+    assert tuning.entry.load_iae == pytest.approx(run.iae / 1e-3, rel=0.04)

@@ -31,6 +31,10 @@ class Filter(NamedTuple):
         return np.concatenate([gains[..., :3], tf[..., None]], axis=-1)
 
 
+OWN_FILTER = Filter(least=1.0, most=10.0)
+"""Td / tf is the most, unless noise is limited."""
+
+
 class Terms(NamedTuple):
     """A controller in a block's own units of measurement and output, with times in seconds.
 

@@ -12,8 +12,8 @@ from dataclasses import replace
 import numpy as np
 
 from pwlnn.arrays import Matrix, Response, Vector
-from pwlnn.controllers.pid.closed_responses import Steps, bandwidths, product, sensitivity
-from pwlnn.controllers.pid.criteria import interpolate, spaced
+from pwlnn.controllers.frequency import Transients, as_matrices, bandwidths, product, sensitivity
+from pwlnn.controllers.pid.cases import knot_shares, spaced
 from pwlnn.controllers.pid.feedforward import Feedforward
 from pwlnn.controllers.pid.law import PID
 from pwlnn.controllers.pid.linear import controller_response, derivative_operator
@@ -45,7 +45,7 @@ SMOOTH = 0.02
 
 
 def with_feedforward(
-    model: Model, pids: Sequence[PID], levels: Matrix, omega: Vector, noise_gains: Sequence[float | None]
+    model: Model, pids: Sequence[PID], levels: Matrix, omega: Vector, noise_gains: Sequence[float]
 ) -> list[PID]:
     """The loops `pids`, which run together, with the feedforward that suits the rests at `levels`.
 
@@ -63,7 +63,7 @@ def with_feedforward(
     )
     found = []
     for i, pid in enumerate(pids):
-        motion, top_speed = fit.motion(i, noise_gains[i] or np.inf)
+        motion, top_speed = fit.motion(i, noise_gains[i])
         rows = np.hstack([motion, *(tables[i] for tables in each)])
         reads = bool(pid.disturbances) or any(table.any() for tables in each for table in tables)
         forward = Feedforward(
@@ -86,25 +86,23 @@ class _Fit:
         self.pids, self.omega, self.measured = pids, omega, measured_inputs(model)
         coefficients = mean_tangents(model, model.equation, levels)
         processes = from_arx(model.lags, coefficients, model.dt, sources + self.measured, targets)
-        plant = processes.sampled(pids[0].dt).response(omega)
+        plant = as_matrices(processes.sampled(pids[0].dt).response(omega))
         self.s, self.spans = derivative_operator(omega, pids[0].dt), data_box(model)[1][targets]
         at = [
-            places_of(model, pair[0], pair[1], levels)[:, pid.source]
+            places_of(model, pair[0], pair[1], levels)[:, 0, pid.source]
             for pair, pid in zip(pairs, pids, strict=True)
         ]
         self.gains = [pid.gains_at(place) for pid, place in zip(pids, at, strict=True)]
-        self.shares = [
-            interpolate(pid.law.knots, np.eye(len(pid.table)), place)
-            for pid, place in zip(pids, at, strict=True)
-        ]
+        self.shares = [knot_shares(pid, place) for pid, place in zip(pids, at, strict=True)]
         self.controllers = [
             controller_response(gains, self.s) * filter_response(pid.notch, omega, pid.dt)
             for gains, pid in zip(self.gains, pids, strict=True)
         ]
-        closed = sensitivity(plant[..., :count], np.stack(self.controllers, -1))
-        self.bandwidths = [bandwidths(closed[..., i, i], omega) for i in range(count)]
-        self.closed = closed / self.spans[:, None]
-        self.effects = product(self.closed, plant)
+        closed = sensitivity(plant[:, :count], np.array(self.controllers))
+        self.bandwidths = [bandwidths(closed[i, i], omega) for i in range(count)]
+        closed /= self.spans[:, None, None, None]
+        self.closed, self.effects = (one.transpose(2, 3, 0, 1) for one in (closed, product(closed, plant)))
+        self.transients = Transients(omega, pids[0].dt, processes.delays[0])
 
     def _solved(
         self, error: Response, shapes: dict[int, list[Response]], weight: Matrix
@@ -148,8 +146,7 @@ class _Fit:
             at_once = np.abs(gains / (lags[:, None] + pid.dt) ** np.arange(3)).sum(axis=1)
             if NOISE_AS_MOTION * at_once.max() <= noise_gain:
                 break
-        steps = Steps(self.omega, float(np.exp(np.log(quick).mean())))
-        overrun = np.abs(steps(left[..., i] / s)).max(axis=1) * self.spans[i]
+        overrun = np.abs(self.transients.settling(left[..., i] / s**2)).max(axis=1) * self.spans[i]
         span = np.ptp(pid.setpoints) if pid.setpoints else self.spans[i]
         return np.column_stack([gains, lags]), float(OVERRUN * span / np.median(overrun))
 

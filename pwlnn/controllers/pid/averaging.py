@@ -5,13 +5,14 @@ holds the band. If the level answers a unit step of the load with y(t), then any
 of D moves it by at most D/2 times the total variation of y. So the band holds for every such upset.
 """
 
+from dataclasses import replace
+
 import numpy as np
 
-from pwlnn.arrays import Matrix
 from pwlnn.controllers.pid.criteria import Criteria
 from pwlnn.controllers.pid.law import PID
-from pwlnn.controllers.pid.methods import weighted
 from pwlnn.controllers.pid.options import Options
+from pwlnn.controllers.pid.setpoint_weight import weighted
 from pwlnn.controllers.pid.specification import Specification
 from pwlnn.errors import OptionError, TuningError
 from pwlnn.models.levels import sampled_levels
@@ -56,21 +57,18 @@ def band_words(pid: PID, options: Options) -> str:
 
 
 def calmest(spec: Specification, criteria: Criteria, options: Options) -> PID:
-    room, upset, knots = (1 - SPARE) * room_of(options), upset_of(spec, options), np.zeros(1)
+    room, upset, blank = (1 - SPARE) * room_of(options), upset_of(spec, options), spec.blank_of(False)
     leaks = (-criteria.nominal.processes.poles.real.max(axis=1)).clip(0)
-    slopes = np.abs(criteria.responses[0][:, 0] * (1j * criteria.omega[0] + leaks))
+    slopes = np.abs(criteria.response[0, 0, : len(leaks), 0] * (1j * criteria.omega[0] + leaks))
 
-    def gains(kp: float) -> Matrix:
+    def damped(kp: float) -> PID:
         ki = np.min((leaks + slopes * kp) ** 2 / (4 * slopes))
-        return criteria.sign * np.array([[kp, ki, 0.0, 0.0]])
-
-    def swing(kp: float) -> float:
-        y = criteria.runs(knots, gains(kp)).outputs(gains(kp), 0.0, 1.0)
-        return upset * float(np.abs(np.diff(y, append=0.0)).sum(axis=-1).max()) / 2
+        return replace(blank, kp=spec.sign * kp, ki=spec.sign * ki)
 
     def holds(kp: float) -> bool:
-        within = criteria.tightest(np.repeat(gains(kp), len(criteria.points), axis=0))[0].min() >= 0
-        return bool(within) and not len(criteria.unstable_at(knots, gains(kp))) and swing(kp) <= room
+        y = criteria.performance(damped(kp)).load_steps
+        swing = upset * np.abs(np.diff(y, append=0.0)).sum(axis=-1).max() / 2
+        return swing <= room and criteria.holds(damped(kp))
 
     kp = next(filter(holds, upset / room * TRIED), None)
     if kp is None:
@@ -83,4 +81,4 @@ def calmest(spec: Specification, criteria: Criteria, options: Options) -> PID:
         less = kp / (TRIED[1] / TRIED[0]) ** 0.5**halving
         kp = less if holds(less) else kp
     # A step of the set point should not kick the outflow either.
-    return weighted(spec, criteria, knots, gains(kp), options.setpoint_weight or 0.0)
+    return weighted(criteria, [damped(kp)], options.setpoint_weight or 0.0)[0]

@@ -1,185 +1,216 @@
-"""What a controller must do, on a grid of frequencies. For every case, with L = P C:
+"""What PID loops must do, on a grid of frequencies. S = (I + P C)^-1, and loop i has the gain L = 1/S_ii - 1.
 
-    |1 + L| / max(1, |L|) >= 1 / bound,    or    |1 + L| - blur |L| >= 1 / bound
+    on the model    |1 + L| / max(1, |L|) >= 1 / bound,    which says Ms <= bound and Mt <= bound
+    on a draw       |1 + L| - spread >= 1 / bound,         which says Ms <= bound, whatever is unmodelled
 
-The first says Ms <= bound and Mt <= bound. The second, for a case with a blur, says Ms <= bound on every plant
-whose response is within that share of the case's.
+What is unmodelled, dP, moves L by about S_ik dP_kl (C S)_li / S_ii^2, and `spread` is the worst of that.
+For one loop it is exact. Responses are laid out as in `controllers/frequency.py`.
 """
 
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from pwlnn.arrays import Indices, Mask, Matrix, Vector
-from pwlnn.controllers.blocks.description import Filter
-from pwlnn.controllers.margins import KNOWN_PHASE, fastest_rate, frequencies, stable
-from pwlnn.controllers.pid.linear import Gains, controller_response, derivative_operator
-from pwlnn.controllers.pid.notch import Notch
-from pwlnn.controllers.pid.responses import Runs
-from pwlnn.models.process import Processes, Response
-from pwlnn.numerics.compiled import kernel
-from pwlnn.numerics.lanes import inlined
+from pwlnn.arrays import Indices, Mask, Matrix, Response, Vector
+from pwlnn.controllers.frequency import Transients, as_matrices, diagonal, product, sensitivity
+from pwlnn.controllers.margins import KNOWN_PHASE, fastest_rate
+from pwlnn.controllers.pid.cases import Cases, each_stable, spaced
+from pwlnn.controllers.pid.law import PID
+from pwlnn.controllers.pid.linear import controller_response, derivative_operator
+from pwlnn.controllers.pid.notch import filter_response
 
 BANDWIDTH = 30.0
 """Where no dead time limits the loop, its phase is trusted up to this multiple of the fastest pole."""
 COSTED_POINTS = 13
-OWN_FILTER = Filter(least=1.0, most=10.0)
-"""Td / tf is the most, unless noise is limited."""
-
-
-@dataclass(frozen=True, eq=False)
-class Cases:
-    """Processes that hold where the scheduled signal is `at`, and the bound on Ms and Mt that a loop must meet on them.
-
-    `blur` gives the share of their response that may be unmodelled, at any frequencies. `places` has a column for
-    each signal that a schedule could follow, and `at` is one of them.
-    """
-
-    processes: Processes
-    at: Vector
-    bound: float = math.inf
-    blur: Callable[[Vector], Vector] = np.zeros_like
-    places: Matrix | None = None
-
-    def __getitem__(self, chosen: Any) -> "Cases":
-        places = None if self.places is None else self.places[chosen]
-        return replace(self, processes=self.processes[chosen], at=self.at[chosen], places=places)
-
-    def behind(self, notch: Notch) -> "Cases":
-        return replace(self, processes=notch.after(self.processes))
-
-    def on(self, source: int) -> "Cases":
-        return self if self.places is None else replace(self, at=self.places[:, source])
 
 
 class Criteria:
-    """The IAE is that of `nominal` at the points `costed`, and `others` only add constraints.
+    """The IAE and the noise are those at the `costed` points of the first cases. The others only add bounds.
 
-    `noise_gain` bounds the standard deviation of the input over that of white noise on the measurement.
-    `at`, `response`, `blur` and `least` (1 / bound) have a row for each case.
+    For each loop, `noise` is the standard deviation of white noise on the measurement, and `most_noise` what that
+    may cause in the input. `scale` (outputs x inputs) weighs the errors after a load at each input.
     """
 
     def __init__(
-        self, nominal: Cases, others: Sequence[Cases] = (), noise_gain: float | None = None,
-        filters: Filter = OWN_FILTER, slow: bool = False, costed: int = COSTED_POINTS,
+        self, cases: Sequence[Cases], omega: Vector, noise: Any = 0.0, most_noise: Any = math.inf,
+        scale: Any = 1.0, costed: int = COSTED_POINTS,
     ) -> None:  # fmt: skip
-        self.filters = filters
-        self.nominal, self.cases, self.noise_gain = nominal, (nominal, *others), noise_gain
-        self.dt, self.sign = nominal.processes.dt, float(nominal.processes.direction[0])
-        self.at = np.concatenate([case.at for case in self.cases])
-        self.points, self.point_of = np.unique(self.at, return_inverse=True)
-        self.nearest = np.abs(self.at[:, None] - nominal.at).argmin(axis=1)
-        self.costed = spaced(len(nominal.at), costed)
-
-        # The more points and cases, the fewer bands and frequencies: their products set the work.
-        self.bands = int(np.clip(400 // len(nominal.at), 8, 80))
-        count = np.clip(5000 // len(self.at), 144, 800)
-        self.omega = frequencies(nominal.processes, self.bands * math.ceil(count / self.bands), slow)
-        self.s = derivative_operator(self.omega, self.dt)
-        self.responses = [case.processes.response(self.omega) for case in self.cases]
-        self.response = np.vstack(self.responses)
-        if delay := max(case.processes.delays[-1] for case in self.cases):
-            self.trusted: Mask = self.omega <= KNOWN_PHASE / delay
+        self.cases, self.nominal, self.omega = cases, cases[0], omega
+        self.noise, self.most_noise, self.scale = np.ravel(noise), np.ravel(most_noise), np.atleast_2d(scale)
+        self.dt, self.costed = self.nominal.processes.dt, spaced(len(self.nominal), costed)
+        self.s = derivative_operator(omega, self.dt)
+        self.response = as_matrices(np.concatenate([some.processes.response(omega) for some in cases]))
+        if delay := max(some.processes.delays[-1] for some in cases):
+            self.trusted: Mask = omega <= KNOWN_PHASE / delay
         else:
-            self.trusted = self.omega <= (
-                math.inf if self.dt else BANDWIDTH * fastest_rate(nominal.processes)
+            self.trusted = omega <= (
+                math.inf if self.dt else BANDWIDTH * fastest_rate(self.nominal.processes)
             )
-
-        counts = [len(case.at) for case in self.cases]
-        self.blur = np.repeat([case.blur(self.omega) for case in self.cases], counts, axis=0)
-        # A peak may fall between two frequencies.
-        between = 1 + 3e-4 + 0.2 * np.diff(np.log(self.omega)).max() ** 2
-        self.least = between / np.repeat([case.bound for case in self.cases], counts)
+        counts = [len(some) for some in cases]
+        self.drawn = np.repeat([some.blur is not None for some in cases], counts)
+        blur = cases[-1].blur or np.zeros_like
+        self.blur = np.array(blur(omega), ndmin=3)[:, :, None]
+        bounds = np.repeat([some.bound for some in cases], counts)
+        # A peak may fall between two frequencies, and the higher it is, the sharper.
+        self.least = (1 + 3e-4 + 0.1 * (np.diff(np.log(omega)).max() * bounds.clip(max=3)) ** 2) / bounds
 
     @cached_property
-    def growing(self) -> Indices:
-        """The number of each case's own poles that are unstable."""
-        return np.concatenate(
-            [np.sum(case.processes.poles.real > self.omega[0], axis=1) for case in self.cases]
+    def transients(self) -> Transients:
+        return Transients(self.omega, self.dt, self.nominal.processes.delays[-1])
+
+    @cached_property
+    def costed_response(self) -> Response:
+        return self.response[:, :, self.costed]
+
+    @cached_property
+    def noise_weights(self) -> Matrix:
+        """Sensors x 1 x frequencies: each one's weight in a variance."""
+        gaps = np.diff(self.omega, prepend=self.omega[0], append=self.omega[-1])
+        return self.noise[:, None, None] ** 2 * (gaps[1:] + gaps[:-1]) * self.dt / math.tau
+
+    def at(self, pid: PID, loop: int = 0) -> Vector:
+        return np.concatenate([some.at(pid, loop) for some in self.cases])
+
+    def controllers(self, *pids: PID) -> Response:
+        """Loops x cases x frequencies."""
+        return np.array(
+            [
+                controller_response(pid.gains_at(self.at(pid, i)), self.s)
+                * filter_response(pid.notch, self.omega, self.dt)
+                for i, pid in enumerate(pids)
+            ]
         )
 
-    def loops(self, gains: Matrix) -> Response:
-        """L of every case, with the `gains` at `points`."""
-        return self.response * controller_response(gains, self.s)[self.point_of]
+    def loops(self, *pids: PID) -> Response:
+        """L, as loops x cases x frequencies."""
+        return self._opened(self.controllers(*pids))[0]
 
-    def tightest(self, gains: Matrix) -> tuple[Matrix, Indices, Indices]:
-        """The least room under the bounds, and the case and the frequency that leave it.
+    def _opened(self, controllers: Response) -> tuple[Response, Any]:
+        """L and the spread."""
+        plant, drawn = self.response, self.drawn[:, None]
+        if len(plant) == 1:
+            loops = plant[0] * controllers
+            return loops, self.blur[0] * np.abs(loops) * drawn if drawn.any() else 0.0
+        closed = sensitivity(plant, controllers)
+        if not drawn.any():
+            return 1 / diagonal(closed) - 1, 0.0
+        sizes = np.abs(closed)
+        paths = product(sizes, self.blur * np.abs(plant * controllers)) * sizes.swapaxes(0, 1)
+        return 1 / diagonal(closed) - 1, paths.sum(axis=1) / diagonal(sizes) ** 2 * drawn
 
-        Each has a row for each nominal point, which stands for the cases nearest to it, and a column for each
-        band of frequencies. The `gains` are those at `points`.
+    def clearances(self, controllers: Response) -> Matrix:
+        """The left side of the module's inequalities, as loops x cases x frequencies."""
+        loops, spread = self._opened(controllers)
+        return distance(loops, self.trusted, ~self.drawn[:, None]) - spread
+
+    def clearance_slopes(
+        self, controllers: Response, clearances: Matrix, at: tuple[Indices, ...]
+    ) -> Response:
+        """Loops x entries: a change dC of each loop moves the clearances `at` by the real part of this times dC.
+
+        The spread is in proportion to the loop's own |C|, and its slopes by the other loops are left out.
         """
-        room = np.full((len(self.nominal.at), self.bands), math.inf)
-        case, frequency = np.zeros((2, *room.shape), dtype=np.int64)
-        _tightest(
-            self.response, controller_response(gains, self.s), self.point_of, self.nearest, self.trusted,
-            self.blur, self.least, np.empty(len(self.omega)), room, case, frequency,
-        )  # fmt: skip
-        return room, case, frequency
+        (loop, case, frequency), entry = at, np.arange(len(at[0]))
+        plant = self.response[:, :, case, frequency]
+        controllers = controllers[:, case % controllers.shape[1], frequency]  # Fixed gains may have one row.
+        closed = sensitivity(plant, controllers)
+        own, trusted, bounds_mt = closed[loop, loop, entry], self.trusted[frequency], ~self.drawn[case]
+        gain = 1 / own - 1
+        size, apart = np.abs(gain), distance(gain, trusted, bounds_mt)
+        slopes = np.where(trusted, np.abs(own) / own.conj(), -size / gain)
+        slopes = np.where(bounds_mt & (size > 1), slopes / size - apart / gain, slopes)
+        effects = product(closed[loop, :, entry].T[None], plant)[0] * closed[:, loop, entry] / own**2
+        slopes = slopes * effects
+        slopes[loop, entry] -= (apart - clearances[at]) / controllers[loop, entry]
+        return slopes
 
-    def noise(self, response: Response, gains: Matrix) -> Matrix:
-        """The noise gain of each loop."""
-        controller = controller_response(gains, self.s)
-        power = _power(controller) / _power(1 + response * controller)
-        return np.sqrt((power[..., 1:] + power[..., :-1]) @ np.diff(self.omega) * self.dt / (2 * math.pi))
+    def holds(self, *pids: PID) -> bool:
+        """Whether the loops are stable and within their bounds."""
+        room = self.clearances(self.controllers(*pids)).min(axis=(0, 2)) - self.least
+        return bool(room.min() > -1e-3) and self.stable(*pids)
 
-    def runs(self, knots: Vector, gains: Matrix, points: Indices | None = None) -> Runs:
-        """Runs of these nominal points, by default the costed ones, that suit this controller."""
-        points = self.costed if points is None else points
-        at_points = interpolate(knots, gains, self.at[points])
-        return Runs.suited_to(self.nominal.processes[points], at_points, self.omega, self.response[points])
+    def stable(self, *pids: PID) -> bool:
+        return bool(each_stable(self.cases, pids).all())
 
-    def load_iae(self, knots: Vector, gains: Matrix) -> float:
-        """The geometric mean over the operating points."""
-        each = self.runs(knots, gains).load_iae(interpolate(knots, gains, self.at[self.costed]))
-        return float(np.exp(np.log(each).mean()))
+    def performance(self, *pids: PID) -> "Performance":
+        gains = np.array([pid.gains_at(self.nominal.at(pid, i)[self.costed]) for i, pid in enumerate(pids)])
+        filters = np.array([filter_response(pid.notch, self.omega, self.dt) for pid in pids])
+        return Performance(self, controller_response(gains, self.s) * filters[:, None], gains[..., 1])
 
-    def unstable_at(self, knots: Vector, gains: Matrix, cases: int | None = None) -> Vector:
-        """The outputs at which a closed-loop pole is not stable, in the first `cases` or in all."""
-        bad = [
-            case.at[~stable(case.processes, Gains(interpolate(knots, gains, case.at)))]
-            for case in self.cases[:cases]
-        ]
-        return np.concatenate(bad)
+    def load_iae(self, *pids: PID) -> float:
+        """The geometric mean over the costed points."""
+        return float(np.exp(np.log(self.performance(*pids).iae).mean()))
 
 
-def interpolate(knots: Vector, gains: Matrix, at: Vector) -> Matrix:
-    """`gains` (... x knots x 4) at the outputs `at`."""
-    return np.array([np.interp(at, knots, column) for column in np.eye(len(knots))]).T @ gains
+def distance(loops: Response, trusted: Mask, bounds_mt: Any = True) -> Matrix:
+    """1 / Ms or, if that is less and Mt counts, 1 / Mt. A phase that is not `trusted` is the worst."""
+    size = np.abs(loops)
+    return np.where(trusted, np.abs(1 + loops), 1 - size) / np.maximum(size * bounds_mt, 1.0)
 
 
-def spaced(count: int, most: int) -> Indices:
-    """Up to `most` evenly spaced indices."""
-    return np.linspace(0, count - 1, min(count, most)).round().astype(np.int64)
+@dataclass(frozen=True, eq=False)
+class Performance:
+    """The loops at the costed points, under `controllers` (loops x points x frequencies) with the integral gains `ki`.
 
+    Slopes are by each loop's response, as those of `Criteria.clearance_slopes`.
+    """
 
-@inlined
-def _power(z: Any) -> Any:
-    return z.real * z.real + z.imag * z.imag
+    criteria: Criteria
+    controllers: Response
+    ki: Matrix
 
+    @cached_property
+    def closed(self) -> Response:
+        return sensitivity(self.criteria.costed_response, self.controllers)
 
-@inlined
-def distance(loop: Any, trusted: Any, blur: Any) -> Any:
-    """The left side of the module's inequalities, for numbers or arrays. A phase not `trusted` is the worst."""
-    size = np.sqrt(_power(loop))
-    clearance = trusted * np.sqrt(_power(1 + loop)) + (1 - trusted) * (1 - size)
-    return (clearance - blur * size) / np.maximum(size * (blur == 0), 1.0)
+    @cached_property
+    def effects(self) -> Response:
+        """S P: from loads at the inputs to the outputs."""
+        return product(self.closed, self.criteria.costed_response)
 
+    @cached_property
+    def load_steps(self) -> Matrix:
+        """Outputs x inputs x points x times."""
+        return self.criteria.transients(self.effects / self.criteria.s)
 
-@kernel
-def _tightest(
-    response: Response, controllers: Response, point_of: Indices, nearest: Indices, trusted: Mask,
-    blur: Matrix, least: Vector, row: Vector, room: Matrix, case: Indices, frequency: Indices,
-) -> None:  # fmt: skip
-    width = len(row) // room.shape[1]
-    for i in range(len(response)):
-        point, near = point_of[i], nearest[i]
-        for f in range(len(row)):
-            row[f] = distance(response[i, f] * controllers[point, f], trusted[f], blur[i, f]) - least[i]
-        for band in range(room.shape[1]):
-            for f in range(band * width, (band + 1) * width):
-                if not row[f] >= room[near, band]:
-                    room[near, band], case[near, band], frequency[near, band] = row[f], i, f
+    @cached_property
+    def _counted(self) -> Matrix:
+        """The IAE is the sum of this times y, plus 1/|ki|, which is known to be the integral of a loop's own y."""
+        own = np.eye(len(self.ki))[..., None, None] * np.sign(self.ki)[..., None]
+        weights = self.criteria.scale[..., None, None] * self.criteria.transients.widths
+        return (np.sign(self.load_steps) - own) * weights
+
+    @property
+    def integrals(self) -> Matrix:
+        """Loops x points: the part of the IAE that goes as 1/|ki|."""
+        return diagonal(self.criteria.scale)[:, None] / np.abs(self.ki)
+
+    @cached_property
+    def iae(self) -> Vector:
+        """At each point, of all the outputs after a unit step at each input."""
+        return (self._counted * self.load_steps).sum(axis=(0, 1, 3)) + self.integrals.sum(axis=0)
+
+    def iae_slopes(self) -> Response:
+        """Loops x points x frequencies, but for the `integrals`."""
+        adjoint = self._counted @ self.criteria.transients.weights.T / self.criteria.s
+        return -(product(self.effects, adjoint.swapaxes(0, 1)) * self.effects.swapaxes(0, 1)).sum(axis=1)
+
+    @cached_property
+    def _passed(self) -> Response:
+        """C S, with each entry's weight in the variance of its input."""
+        passed: Any = np.conj(self.controllers[:, None] * self.closed)
+        return passed * self.criteria.noise_weights
+
+    @cached_property
+    def variances(self) -> Matrix:
+        """Loops x points: what the sensors' noise causes in each input."""
+        return (self._passed * self.controllers[:, None] * self.closed).real.sum(axis=(1, 3))
+
+    def variance_slopes(self) -> Response:
+        """Inputs x loops x points x frequencies."""
+        through = np.eye(len(self.ki))[..., None, None] - self.controllers[:, None] * self.effects
+        return 2 * through * product(self._passed, self.closed.swapaxes(0, 1))

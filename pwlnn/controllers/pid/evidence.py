@@ -14,10 +14,10 @@ from pwlnn.controllers.pid.averaging import band_words
 from pwlnn.controllers.pid.criteria import Criteria
 from pwlnn.controllers.pid.in_block import as_run
 from pwlnn.controllers.pid.law import PID
-from pwlnn.controllers.pid.linear import Gains
-from pwlnn.controllers.pid.methods import by_rule, optimal, weighted
+from pwlnn.controllers.pid.methods import best, by_rule
 from pwlnn.controllers.pid.options import OPTIMAL, Options
 from pwlnn.controllers.pid.rules import RULES
+from pwlnn.controllers.pid.setpoint_weight import weighted
 from pwlnn.controllers.pid.specification import Specification
 from pwlnn.errors import TuningError
 from pwlnn.models.static_curve import StaticCurve
@@ -49,20 +49,13 @@ class Entry:
 
 
 def assess(method: str, pid: PID, spec: Specification, criteria: Criteria) -> Entry:
-    each = zip(spec.own, criteria.responses, strict=False)
-    own = worst_of(
-        [margins(c.processes, Gains(pid.gains_at(c.at)), criteria.omega, response) for c, response in each]
-    )
-    iae = criteria.load_iae(np.array(pid.knots or [0.0]), pid.table) if own.stable else np.inf
-    noise = spec.noise * criteria.noise(criteria.responses[0], pid.gains_at(criteria.nominal.at)).max()
-    return Entry(
-        method,
-        pid,
-        own,
-        spec.ms_95(pid),
-        iae,
-        float(noise) if own.stable and noise else None,
-    )
+    cases = criteria.cases[: len(spec.own)]
+    responses = np.split(criteria.response[0, 0], np.cumsum([len(some) for some in cases]))
+    each = zip(cases, responses, strict=False)
+    own = worst_of([margins(c.processes, c.feedback(pid), criteria.omega, response) for c, response in each])
+    iae = criteria.load_iae(pid) if own.stable else np.inf
+    noise = float(criteria.performance(pid).variances.max()) ** 0.5 if own.stable else 0.0
+    return Entry(method, pid, own, spec.ms_95(pid), iae, noise or None)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -168,8 +161,8 @@ class Tuning(Result):
         return assess("the same without tf", replace(self.pid, tf=0.0), self.spec, self.criteria)
 
     def _optimal_fixed(self, derivative: bool) -> PID | None:
-        found = optimal(self.spec, self.criteria, derivative, scheduled=False)
-        return found and weighted(self.spec, self.criteria, *found, self.options.setpoint_weight)
+        found = best(self.criteria, self.spec.blank_of(False), derivative)
+        return found and weighted(self.criteria, [found], self.options.setpoint_weight)[0]
 
     @cached_property
     def fixed(self) -> PID | None:
@@ -193,7 +186,7 @@ class Tuning(Result):
         if self.together:  # Rivals for this loop alone might fight the others.
             return Comparison((self.entry,), {})
         rivals = [self.rival, None if options.method == OPTIMAL else self.fixed]
-        rivals.append(self._optimal_fixed(not options.derivative))
+        rivals.append(self._optimal_fixed(not np.any(self.pid.kd)))
         others = {
             pid.kind: pid
             for pid in rivals
@@ -206,21 +199,21 @@ class Tuning(Result):
         missing = {}
         for name in (name for name in RULES if name != options.method):
             try:
-                found = by_rule(
-                    spec, criteria, name, replace(options, closed_loop_time=None), self.pid.scheduled
+                rule = replace(options, method=name, closed_loop_time=None)
+                entries.append(
+                    assess(name, by_rule(spec, criteria, rule, self.pid.scheduled), spec, criteria)
                 )
-                entries.append(assess(name, spec.controller(*found), spec, criteria))
             except TuningError as error:
                 missing[name] = str(error)
         return Comparison(tuple(entries), missing)
 
     def sensitivity_peaks(self, pid: PID) -> tuple[Vector, Vector]:
         """The operating points, and Ms of `pid` at each."""
-        criteria, own = self.criteria, sum(len(case.at) for case in self.spec.own)
-        peaks = 1 / np.abs(1 + criteria.loops(pid.gains_at(criteria.points))[:own]).min(axis=1)
-        worst = np.zeros(len(criteria.nominal.at))
-        np.maximum.at(worst, criteria.nearest[:own], peaks)
-        return criteria.nominal.at, worst
+        criteria, own = self.criteria, sum(map(len, self.criteria.cases[: len(self.spec.own)]))
+        at, points = criteria.at(self.spec.blank)[:own], criteria.nominal.at(self.spec.blank)
+        peaks, worst = 1 / np.abs(1 + criteria.loops(pid)[0, :own]).min(axis=1), np.zeros(len(points))
+        np.maximum.at(worst, np.abs(at[:, None] - points).argmin(axis=1), peaks)
+        return points, worst
 
     @property
     def verdict(self) -> str:
@@ -232,7 +225,7 @@ class Tuning(Result):
         if self.pid.scheduled and self.run:
             if self.fixed is None or self.fixed_run is None:
                 return "No fixed controller meets the bounds over this range, so the schedule is needed."
-            load = self.entry.load_iae / self.criteria.load_iae(np.zeros(1), self.fixed.table)
+            load = self.entry.load_iae / self.criteria.load_iae(self.fixed)
             test = self.run.iae / self.fixed_run.iae
             on = f" on {self.pid.schedule_on}" if self.pid.schedule_on else ""
             answer = "gains little here" if load > 0.85 else "pays" if test < 1 else "pays against loads only"
@@ -249,8 +242,9 @@ class Tuning(Result):
     @property
     def held_back(self) -> bool:
         """Whether the model's uncertainty is among what limits the gains."""
-        room, case, _ = self.criteria.tightest(self.pid.gains_at(self.criteria.points))
-        return self.options.method == OPTIMAL and bool(self.criteria.blur[case[room < BINDING]].any())
+        criteria = self.criteria
+        room = criteria.clearances(criteria.controllers(self.pid)).min(axis=(0, 2)) - criteria.least
+        return self.options.method == OPTIMAL and bool(np.any(room[criteria.drawn] < BINDING))
 
     @property
     def headline(self) -> str:

@@ -51,7 +51,7 @@ def specify_for_block(plant: Any, options: Options) -> tuple[Specification, Opti
         options = replace(options, derivative=False)
     options = replace(options, dt=dt, fixed=True, limits=options.limits or installed.output_span)
     spec = specify(plant, options)
-    if block.heats_only and spec.own[0].processes.direction[0] < 0:
+    if block.heats_only and spec.sign < 0:
         raise TuningError(
             f"{block.title} can only heat, but more {signals[0].name} lowers {signals[1].name}. "
             "Check the columns, or choose another `block=`."
@@ -70,7 +70,7 @@ def _later(spec: Specification, seconds: float) -> Draws | None:
     """The specification's draws, each with that much more dead time."""
     if not seconds:
         return spec.draws
-    nominal = spec.own[0]
-    draws = spec.draws or Draws((nominal,), np.asarray(nominal.at), nominal.processes)
+    nominal = replace(spec.own[0], blur=np.zeros_like)
+    draws = spec.draws or Draws((nominal,), len(nominal), spec.omega, spec.sign)
     groups = (replace(group, processes=group.processes.varied(1.0, seconds)) for group in draws.groups)
     return replace(draws, groups=tuple(groups))

@@ -45,7 +45,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from pwlnn.arrays import Matrix, Vector
-from pwlnn.controllers.blocks.description import Terms
+from pwlnn.controllers.blocks.description import OWN_FILTER, Filter, Terms
 from pwlnn.controllers.blocks.installation import Installation
 from pwlnn.controllers.pid.feedforward import Feedforward
 from pwlnn.controllers.pid.forms import GAINS, describe_gains, in_all_forms
@@ -173,7 +173,7 @@ class PIDSettings(Result):
             )
         if self.rate_limit is not None and not 0 < self.rate_limit < math.inf:
             raise OptionError(f"The rate limit is {self.rate_limit}. Give input units per second, above 0.")
-        names = [signal.name for signal in self._sources]
+        names = [signal.name for signal in self.sources]
         if self.schedule_on not in (None, *names):
             raise OptionError(f'Cannot schedule on "{self.schedule_on}". Choose from {", ".join(names)}.')
         if self.notch and not 0 < self.notch.frequency * self.dt < math.pi:
@@ -186,17 +186,18 @@ class PIDSettings(Result):
             )
 
     @property
-    def _sources(self) -> tuple[Signal, ...]:
+    def sources(self) -> tuple[Signal, ...]:
+        """The signals that a schedule could follow."""
         return (self.output, self.input, *self.disturbances)
 
     @property
     def source(self) -> int:
         """`ON_MEASUREMENT`, `ON_ACTUATOR`, or `ON_DISTURBANCE` plus the disturbance's number."""
-        return [signal.name for signal in self._sources].index(self.schedule_on or self.output.name)
+        return [signal.name for signal in self.sources].index(self.schedule_on or self.output.name)
 
     @property
     def schedule_signal(self) -> Signal:
-        return self._sources[self.source]
+        return self.sources[self.source]
 
     @property
     def fed_forward(self) -> list[str]:
@@ -211,6 +212,15 @@ class PIDSettings(Result):
     def table(self) -> Matrix:
         """kp, ki, kd and tf, one row per knot. A fixed controller has one row."""
         return np.column_stack([self.kp, self.ki, self.kd, self.tf])
+
+    def with_table(self: Settings, table: Matrix) -> Settings:
+        kp, ki, kd, tf = table.T
+        return replace(self, kp=kp, ki=ki, kd=kd, tf=tf)
+
+    @property
+    def filters(self) -> Filter:
+        """The derivative filters that its law allows."""
+        return self.block.block.filter(self.dt) if self.block else OWN_FILTER
 
     @property
     def kind(self) -> str:

@@ -16,8 +16,16 @@ def derivative_operator(omega: Vector, dt: float) -> Response:
 def controller_response(gains: Matrix, s: Response) -> Response:
     """C, with `s` broadcast against a new last axis of `gains`."""
     kp, ki, kd, tf = (gains[..., index, None] for index in range(4))
-    response = kp + ki * (1 / s)
-    return response + kd * s / (1 + tf * s) if kd.any() else response
+    lag = 1 / s
+    return kp + ki * lag + kd / (tf + lag) if kd.any() else kp + ki * lag
+
+
+def controller_slopes(gains: Matrix, s: Response) -> Response:
+    """C by kp, ki, kd and tf, along a new first axis. `s` is broadcast against `gains` less their last axis."""
+    derivative = 1 / (gains[..., 3] + 1 / s)
+    slopes = np.ones((4, *derivative.shape), np.complex128)
+    slopes[1], slopes[2], slopes[3] = 1 / s, derivative, -gains[..., 2] * derivative**2
+    return slopes
 
 
 class Gains(NamedTuple):

@@ -11,14 +11,14 @@ from pwlnn.controllers.loop_run import LoopRun
 from pwlnn.controllers.pid.anticipation import with_feedforward
 from pwlnn.controllers.pid.evidence import Tuning
 from pwlnn.controllers.pid.in_block import as_run
-from pwlnn.controllers.pid.joint import holds, tuned_jointly, weighted_together
+from pwlnn.controllers.pid.joint import tuned_jointly
 from pwlnn.controllers.pid.law import PID
 from pwlnn.controllers.pid.options import OPTIMAL, Options
-from pwlnn.controllers.pid.responses import MAX_OVERSHOOT
 from pwlnn.controllers.pid.rests import measured_inputs
+from pwlnn.controllers.pid.setpoint_weight import MAX_OVERSHOOT, WEIGHT_STEP
 from pwlnn.controllers.pid.specify import DRIFTS
 from pwlnn.controllers.pid.together import INTERACTION, Together
-from pwlnn.controllers.pid.tune import AT_REST, RETREATS, WEIGHT_STEP, tune
+from pwlnn.controllers.pid.tune import AT_REST, RETREATS, tune
 from pwlnn.errors import OptionError, TuningError
 from pwlnn.models.levels import data_box
 from pwlnn.models.loop import has_one_loop, index_of
@@ -93,12 +93,9 @@ def _as_given(together: Together, tunings: Sequence[Tuning], options: Options) -
 
 def _jointly(together: Together, tunings: Sequence[Tuning], options: Options) -> tuple[Tuning, ...] | None:
     for share in RETREATS:
-        bound, alone = 1 + share * (options.ms - 1), [one.pid for one in tunings]
-        pids = alone if holds(together, alone, bound) else tuned_jointly(together, tunings, bound)
-        if pids is None:
+        bound = 1 + share * (options.ms - 1)
+        if (pids := tuned_jointly(together, tunings, bound)) is None:
             return None
-        if options.setpoint_weight is None and pids is not alone:
-            pids = weighted_together(together, pids)
         runs = [_tested(together, pids, i, options.setpoint_weight is None) for i in range(len(pids))]
         if all(run.late_error < AT_REST and not run.clamped for run in runs):
             if options.anticipates:
@@ -120,7 +117,7 @@ def _tested(together: Together, pids: list[PID], i: int, may_soften: bool) -> Lo
         [[pid.law.low, pid.law.high] for pid in pids], origin[drives, None], (origin + span)[drives, None]
     ).T
     room = 0.6 * np.minimum(centre[drives] - low, high - centre[drives])
-    needed = np.abs(np.linalg.pinv(together.response[0, 0])[:, i])
+    needed = np.abs(np.linalg.pinv(together.own.processes[0].response(together.omega[:1])[0, 0])[:, i])
     ends = pids[i].setpoints or (origin[together.targets[i]], (origin + span)[together.targets[i]])
     step = min(np.min(room / (needed + 1e-300)), (ends[1] - ends[0]) / 4)
     setpoints, loads = np.tile(y, (12, 1)), np.zeros((12, len(pids)))
@@ -149,12 +146,7 @@ def _tested(together: Together, pids: list[PID], i: int, may_soften: bool) -> Lo
         DWELLS[-1],
         run(DWELLS[-1]),
     )
-    while (
-        may_soften
-        and not pids[i].block
-        and found.overshoot >= 100 * MAX_OVERSHOOT
-        and pids[i].setpoint_weight
-    ):
+    while may_soften and not pids[i].block and found.overshoot >= MAX_OVERSHOOT and pids[i].setpoint_weight:
         pids[i] = replace(
             pids[i], setpoint_weight=max(round(pids[i].setpoint_weight - 2 * WEIGHT_STEP, 2), 0.0)
         )

@@ -7,13 +7,12 @@ Its poles and zeros are matched at the controller's period, and a low pass has i
 """
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from pwlnn.arrays import Matrix, Response, Vector
 from pwlnn.errors import OptionError
-from pwlnn.models.process import Processes
 
 
 @dataclass(frozen=True)
@@ -53,15 +52,6 @@ class Notch:
         """A, B and D of a system whose C is (1, 0)."""
         num, den = self.polynomials(dt)
         return np.array([[-den[1], 1.0], [-den[2], 0.0]]), num[1:] - num[0] * den[1:], float(num[0])
-
-    def after(self, processes: Processes) -> Processes:
-        """Sampled processes of one loop, as the controller sees them through this filter."""
-        (own, feed, direct), more = self.realisation(processes.dt), ((0, 0), (0, 2))
-        a = np.pad(processes.a, (*more, (0, 2)))
-        a[:, -2:] = np.hstack([np.outer(feed, processes.c), own])
-        return replace(
-            processes, a=a, b=np.pad(processes.b, (*more, (0, 0))), c=np.r_[direct * processes.c, 1, 0]
-        )
 
     def __str__(self) -> str:
         shape = "a low pass" if self.depth is None else f"a notch of depth {self.depth:.2g}"

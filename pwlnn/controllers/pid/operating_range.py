@@ -17,7 +17,7 @@ from pwlnn.models.static_curve import StaticCurve
 from pwlnn.results import spelled
 from pwlnn.signals.data import runs
 
-PROBES = 97
+PROBES = 49
 HEADROOM = 0.03
 """By default, set points leave the actuator this share of its range to fight disturbances with."""
 THIN = 0.02

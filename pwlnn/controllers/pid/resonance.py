@@ -1,13 +1,14 @@
 """The filter that frees a loop most from a resonance above its bandwidth."""
 
+from dataclasses import replace
+
 import numpy as np
 
-from pwlnn.controllers.pid.closed_responses import bandwidths
+from pwlnn.controllers.frequency import bandwidths
 from pwlnn.controllers.pid.criteria import Criteria
 from pwlnn.controllers.pid.law import PID
+from pwlnn.controllers.pid.methods import best
 from pwlnn.controllers.pid.notch import Notch
-from pwlnn.controllers.pid.optimiser import optimise
-from pwlnn.controllers.pid.specification import Specification
 
 RINGING = 0.25
 """A mode with less damping than this is a resonance."""
@@ -17,29 +18,22 @@ WORTH = 0.8
 """A filter must bring the load IAE below this share of what it is without."""
 
 
-def best_notch(spec: Specification, criteria: Criteria, pid: PID, derivative: bool) -> Notch | None:
-    """Judged by fixed gains on the `criteria` that gave `pid`. None if no filter promises enough."""
-    nominal, omega = criteria.nominal, criteria.omega
-    loops = criteria.loops(pid.gains_at(criteria.points))[: len(nominal.at)]
-    poles = nominal.processes.poles
+def best_notch(criteria: Criteria, blank: PID, pid: PID, derivative: bool) -> Notch | None:
+    """Judged by the fixed gains `blank` on the `criteria` that gave `pid`. None if no filter promises enough."""
+    omega, poles = criteria.omega, criteria.nominal.processes.poles
+    loops = criteria.loops(pid)[0, : len(poles)]
     ringing = (np.abs(poles.real) < RINGING * np.abs(poles)) & (poles.imag < 0.8 * omega[-1])
     ringing &= poles.imag > ABOVE * bandwidths(1 / (1 + loops), omega)[:, None]
     if not ringing.any(axis=1).all():
         return None
-    sizes = np.abs(
-        np.take_along_axis(loops, np.searchsorted(omega, poles.imag).clip(0, len(omega) - 1), axis=1)
-    )
+    sizes = np.take_along_axis(np.abs(loops), np.searchsorted(omega[:-1], poles.imag), axis=1)
     strongest = np.take_along_axis(poles, np.argmax(sizes * ringing, axis=1)[:, None], axis=1)
-    frequency, damping = (
-        float(np.median(np.abs(strongest))),
-        float(np.median(np.abs(strongest.real / strongest))),
+    frequency, damping = np.median(np.abs([strongest, strongest.real / strongest]), axis=(1, 2)).tolist()
+    notches = [Notch(frequency, width, min(damping / width, 0.5)) for width in (0.5, 1.5)]
+    found = (
+        best(criteria, replace(blank, notch=one), derivative) for one in (*notches, Notch(frequency / 2, 0.7))
     )
-    candidates = [Notch(frequency, width, min(damping / width, 0.5)) for width in (0.5, 1.5)]
-    best, least = None, WORTH * criteria.load_iae(pid.law.knots, pid.table)
-    for notch in (*candidates, Notch(frequency / 2, 0.7)):
-        cases = [case.behind(notch) for case in criteria.cases]
-        filtered = Criteria(cases[0], cases[1:], spec.noise_gain)
-        gains = optimise(filtered, nominal.at[:1], derivative)
-        if gains is not None and (cost := filtered.load_iae(nominal.at[:1], gains)) < least:
-            best, least = notch, cost
-    return best
+    costs = {one.notch: criteria.load_iae(one) for one in found if one} | {
+        None: WORTH * criteria.load_iae(pid)
+    }
+    return min(costs, key=costs.__getitem__)

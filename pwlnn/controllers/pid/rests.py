@@ -1,12 +1,12 @@
 """Where loops must hold: the plant's points of rest, wherever the inputs that no loop moves were in the log."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import islice, product
 from typing import Any
 
 import numpy as np
 
-from pwlnn.arrays import Matrix
+from pwlnn.arrays import Matrix, Vector
 from pwlnn.controllers.margins import frequencies
 from pwlnn.models.equilibria import in_data, nearest_equilibrium
 from pwlnn.models.levels import data_box, most_varied, sampled_levels
@@ -55,8 +55,16 @@ def measured_inputs(model: Model) -> list[int]:
 
 
 def places_of(model: Model, source: int, target: int, levels: Matrix) -> Matrix:
-    """What a loop can be scheduled on, at each row of `levels`: its output, its input, and each disturbance."""
-    return levels[:, [target, *(len(model.outputs) + i for i in (source, *measured_inputs(model)))]]
+    """Rows of `levels` x one loop x what that can be scheduled on: its output, its input, and each disturbance."""
+    return levels[:, None, [target, *(len(model.outputs) + i for i in (source, *measured_inputs(model)))]]
+
+
+def blur_of(model: Model, sources: Sequence[int], targets: Sequence[int]) -> Callable[[Vector], Matrix]:
+    """At any frequencies, the shares of the response that may be unmodelled, as outputs x inputs x frequencies."""
+    missed = model.unmodelled
+    return lambda omega: np.array(
+        [[missed.at(omega, o, i) if missed else 0 * omega for i in sources] for o in targets]
+    )
 
 
 def varied_rows(model: Model, processes: Processes, levels: Matrix, places: Any, count: int) -> list[int]:

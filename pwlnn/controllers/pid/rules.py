@@ -13,8 +13,8 @@ from functools import cached_property
 import numpy as np
 
 from pwlnn.arrays import Matrix, Vector
+from pwlnn.controllers.blocks.description import OWN_FILTER
 from pwlnn.controllers.margins import fastest_rate, frequencies, stable
-from pwlnn.controllers.pid.criteria import OWN_FILTER
 from pwlnn.controllers.pid.linear import Gains, controller_response, derivative_operator
 from pwlnn.errors import TuningError
 from pwlnn.models.process import Processes

@@ -1,13 +1,13 @@
 """From what the user gave to a `Specification`."""
 
+import math
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
 
-from pwlnn.arrays import Indices, Mask, Matrix, Vector
-from pwlnn.controllers.pid.criteria import Cases
+from pwlnn.arrays import Mask, Matrix, Vector
+from pwlnn.controllers.pid.cases import Cases
 from pwlnn.controllers.pid.draws import Draws
 from pwlnn.controllers.pid.law import ON_MEASUREMENT, PID
 from pwlnn.controllers.pid.operating_range import (
@@ -18,8 +18,8 @@ from pwlnn.controllers.pid.operating_range import (
     mean_processes,
 )
 from pwlnn.controllers.pid.options import Options
-from pwlnn.controllers.pid.rests import measured_inputs, places_of, rest_points, varied_rows
-from pwlnn.controllers.pid.specification import POINTS, SHIFT, Specification
+from pwlnn.controllers.pid.rests import blur_of, measured_inputs, places_of, rest_points, varied_rows
+from pwlnn.controllers.pid.specification import POINTS, SHIFT, Specification, grid_for
 from pwlnn.errors import OptionError, TuningError
 from pwlnn.models.arx import INTEGRATOR, summed, tangents
 from pwlnn.models.equation import Equation
@@ -35,7 +35,7 @@ from pwlnn.models.spread import CREDIBLE, alternative_tangents, mean_tangents, s
 from pwlnn.models.static_curve import static_curve
 from pwlnn.signals.data import Signal
 
-DRAWN_EVERY, DRAWN_ELSEWHERE = 8, 10
+DRAWN_EVERY, DRAWN_ELSEWHERE = 4, 10
 """The draws are taken at every so many of those or, where other inputs vary too, at so many points."""
 DRIFTS = "{} integrates, so this loop needs another one that holds it."
 STRAY_RESTS = 0.05
@@ -64,8 +64,10 @@ def specify(plant: Any, options: Options) -> Specification:
         raise OptionError("To limit noise, give the actuator's limits and the controller's period as well.")
     dt = _period(options, process.dt)
     blank = PID(1.0, dt=dt, limits=options.limits, rate_limit=options.rate_limit, setpoints=options.setpoints)
-    cases = (Cases(process.sampled(dt) if dt else process, np.zeros(1)),)
-    return Specification(cases, None, blank, *_noise(options, blank, 0.0), notes=notes)
+    own = Cases(process.sampled(dt) if dt else process, np.zeros((1, 1, 1)))
+    return Specification(
+        (own,), None, grid_for(own, drawn=False), blank, *_noise(options, blank, 0.0), notes=notes
+    )
 
 
 def _of_model(model: Model, options: Options) -> Specification:
@@ -85,8 +87,9 @@ def _of_model(model: Model, options: Options) -> Specification:
 
     def cases(levels: Matrix, processes: Processes, y: Vector | None = None) -> Cases:
         places = places_of(model, loop.input, loop.output, levels)
-        places[:, ON_MEASUREMENT] = places[:, ON_MEASUREMENT] if y is None else y
-        return Cases(processes, places[:, ON_MEASUREMENT], places=places)
+        if y is not None:
+            places[:, 0, ON_MEASUREMENT] = y
+        return Cases(processes, places)
 
     def exact(levels: Matrix) -> Processes:
         return _processes(loop, model.lags, tangents(model.equation, sliding(model, model.lags, levels)))
@@ -109,17 +112,16 @@ def _of_model(model: Model, options: Options) -> Specification:
         pieces = np.vstack([levels, inside])
         regions = cases(pieces, exact(pieces), np.append(y, edges))
         # A region of the wrong sign, or one that is unstable amid stable ones, is a ripple of the fit.
-        ripple = _growing(regions) & (np.interp(regions.at, y, _growing(nominal)) == 0)
+        ripple = _growing(regions) & (np.interp(np.append(y, edges), y, _growing(nominal)) == 0)
         own = [nominal, regions[~ripple & (regions.processes.direction == operating.sign)]]
         drawn = levels[::DRAWN_EVERY]
         if len(rests):
             own.append(cases(everywhere, mean_processes(loop, everywhere)))
-            signals = places_of(model, loop.input, loop.output, everywhere).T
+            signals = places_of(model, loop.input, loop.output, everywhere)[:, 0].T
             drawn = everywhere[varied_rows(model, own[-1].processes, everywhere, signals, DRAWN_ELSEWHERE)]
-    others, places = alternative_tangents(model, drawn), places_of(model, loop.input, loop.output, drawn)
-    if not len(rests):  # The very numbers of the nominal cases, so that they count as the same points.
-        places[:, ON_MEASUREMENT] = y[np.abs(y - places[:, [ON_MEASUREMENT]]).argmin(axis=1)]
-    spec = _of_loop(loop, own, others, places, replace(options, setpoints=setpoints))
+    spec = _of_loop(
+        loop, own, alternative_tangents(model, drawn), drawn, replace(options, setpoints=setpoints)
+    )
     named = [index_of(model.inputs, name, "input") for name in options.hold or {}]
     blank = replace(
         spec.blank,
@@ -133,7 +135,7 @@ def _of_model(model: Model, options: Options) -> Specification:
         spec, blank=blank, curve=curve, levels=operating.levels(evenly(setpoints, 3)), rests=everywhere,
         notes=(*spec.notes, *_passed_through(operating, setpoints), *(DRIFTS.format(name) for name in steadied)),
     )  # fmt: skip
-    return spec if options.schedule_on is None else spec.on(spec.source_named(options.schedule_on))
+    return spec if options.schedule_on is None else spec.on(options.schedule_on)
 
 
 def _rests_elsewhere(loop: Loop, sign: float, setpoints: tuple[float, float], options: Options) -> Matrix:
@@ -203,9 +205,10 @@ def _of_local_model(local: LocalModel, options: Options) -> Specification:
     loop = choose_loop(local.model, options.loop, options.hold)
     inputs = local.levels[len(local.model.outputs) :]
     loop = replace(loop, held={index: float(inputs[index]) for index in loop.held})
-    at = local.levels[[loop.output]]
-    own, others = Cases(_processes(loop, local.lags, local.coefficients), at), local.stacked[1:]
-    spec = _of_loop(loop, [own], others, at[:, None], options)
+    levels = local.levels[None]
+    places = places_of(local.model, loop.input, loop.output, levels)
+    own = Cases(_processes(loop, local.lags, local.coefficients), places)
+    spec = _of_loop(loop, [own], local.stacked[1:], levels, options)
     if local.at_rest and not in_data(local.model, local.levels, STRETCH):
         raise TuningError(f"{local.place} is outside the data. Linearize within it, or log the plant there.")
     if not own.processes.direction[0] or (spec.draws and np.mean(~spec.draws.backwards) < CREDIBLE):
@@ -222,10 +225,10 @@ def _of_local_model(local: LocalModel, options: Options) -> Specification:
 
 
 def _of_loop(
-    loop: Loop, own: list[Cases], others: list[tuple[Lags, Matrix]], places: Matrix, options: Options
+    loop: Loop, own: list[Cases], others: list[tuple[Lags, Matrix]], drawn: Matrix, options: Options
 ) -> Specification:
-    """`others` are the alternatives' coefficients at the `places`, whose first column is the output."""
-    model, actuator, points = loop.model, loop.actuator, places[:, ON_MEASUREMENT]
+    """`others` are the alternatives' coefficients at the levels `drawn`."""
+    model, actuator = loop.model, loop.actuator
     blank = PID(
         1.0, dt=_period(options, model.dt), limits=_limits(loop, options), limits_assumed=not options.limits,
         rate_limit=options.rate_limit, input=Signal(actuator.name, actuator.unit),
@@ -233,36 +236,21 @@ def _of_loop(
         setpoints=options.setpoints, tuned_on=model.fingerprint,
     )  # fmt: skip
     notes = [algebraic_loop_note(loop)] if 0 in model.lags.u[loop.input] else []
-    own = [replace(case, processes=case.processes.sampled(blank.dt)) for case in own if len(case.at)]
-    draws = None
+    own = [replace(some, processes=some.processes.sampled(blank.dt)) for some in own if len(some)]
+    omega, draws = grid_for(own[0], bool(others)), None
     if others or model.unmodelled:
-        blur = (
-            partial(model.unmodelled.at, output=loop.output, source=loop.input)
-            if model.unmodelled
-            else np.zeros_like
+        places, blur = (
+            places_of(model, loop.input, loop.output, drawn),
+            blur_of(model, [loop.input], [loop.output]),
         )
-        each = [_processes(loop, *other).sampled(blank.dt) for other in others] or [
-            own[-1 if len(own) > 2 else 0].processes[_nearest(own, places)]
-        ]
+        each = [_processes(loop, *other) for other in others] or [mean_processes(loop, drawn)]
         groups = tuple(
-            Cases(
-                some,
-                np.resize(points, len(some)),
-                blur=blur,
-                places=np.tile(places, (len(some) // len(places), 1)),
-            )
+            Cases(some.sampled(blank.dt), np.tile(places, (len(some) // len(drawn), 1, 1)), blur=blur)
             for some in each
         )
-        draws = Draws(groups, points, own[0].processes)
-    return Specification(
-        tuple(own), draws, blank, *_noise(options, blank, loop.sensor.noise), notes=tuple(notes)
-    )
-
-
-def _nearest(own: list[Cases], places: Matrix) -> Indices:
-    cases = own[-1 if len(own) > 2 else 0]
-    known = cases.at[:, None] if cases.places is None else cases.places
-    return np.abs(known - places[:, None]).sum(axis=2).argmin(axis=1)
+        draws = Draws(groups, len(drawn), omega, own[0].processes.direction[0])
+    noise = _noise(options, blank, loop.sensor.noise)
+    return Specification(tuple(own), draws, omega, blank, *noise, notes=tuple(notes))
 
 
 def _growing(cases: Cases) -> Mask:
@@ -287,9 +275,8 @@ def _period(options: Options, own: float) -> float:
     return dt
 
 
-def _noise(options: Options, blank: PID, measured: float) -> tuple[float, float | None]:
-    """The sensor noise, and the gain from it to the actuator that the limit allows."""
+def _noise(options: Options, blank: PID, measured: float) -> tuple[float, float]:
+    """The sensor's noise, and the most that it may cause in the input."""
     noise = measured if options.noise is None else options.noise
-    if not (noise and blank.limits):
-        return noise, None
-    return noise, options.noise_limit * (blank.limits[1] - blank.limits[0]) / noise
+    limits = blank.limits if noise and blank.limits else (-math.inf, math.inf)
+    return noise, options.noise_limit * (limits[1] - limits[0])

@@ -11,18 +11,18 @@ from pwlnn.controllers.closed_loop import simulate_loop
 from pwlnn.controllers.loop_run import LoopRun
 from pwlnn.controllers.pid.anticipation import with_feedforward
 from pwlnn.controllers.pid.averaging import calmest, upset_of
+from pwlnn.controllers.pid.cases import each_stable
 from pwlnn.controllers.pid.criteria import Criteria
+from pwlnn.controllers.pid.draws import MOST_ROUNDS
 from pwlnn.controllers.pid.evidence import Tuning, assess
 from pwlnn.controllers.pid.for_block import specify_for_block
 from pwlnn.controllers.pid.in_block import arriving, as_run
 from pwlnn.controllers.pid.law import PID
-from pwlnn.controllers.pid.linear import controller_response
-from pwlnn.controllers.pid.methods import PAYS, best_scheduled, by_rule, feasible, optimal, weighted
+from pwlnn.controllers.pid.methods import PAYS, best, by_rule, feasible, on_best_signal, optimal
 from pwlnn.controllers.pid.options import OPTIMAL, Options
 from pwlnn.controllers.pid.resonance import WORTH, best_notch
-from pwlnn.controllers.pid.responses import LAGS, MAX_OVERSHOOT
-from pwlnn.controllers.pid.specification import LOOSE, Specification
-from pwlnn.controllers.pid.specify import DRAWN_EVERY
+from pwlnn.controllers.pid.setpoint_weight import MAX_OVERSHOOT, softer, weighted
+from pwlnn.controllers.pid.specification import Specification
 from pwlnn.errors import TuningError
 from pwlnn.models.integrator import with_integrator
 from pwlnn.models.model import Model
@@ -35,9 +35,6 @@ AT_REST = 0.05
 """The nonlinear loop has settled if its late errors are below this share of its largest."""
 LOOSER = (1.4, 1.7, 2.0, 2.5, 3.0, 4.0, 6.0, 10.0)
 """The bounds that a refusal may suggest."""
-MOST_ROUNDS = 4
-"""Of adding the draws that the last gains did not hold. One nearly always does."""
-WEIGHT_STEP = 0.04
 RETREATS = (1.0, 0.6, 0.3)
 """Shares of Ms - 1 that are tried in turn, until the nonlinear loop settles."""
 
@@ -90,11 +87,11 @@ def tune(plant: Any, options: Options) -> Tuning:
             return _averaging(plant, options)
         spec, options = specify_for_block(plant, options)
         try:
-            return _with_notch(_verified(best_scheduled(spec, options), options))
+            return _with_notch(_verified(on_best_signal(spec, options), options))
         except TuningError:
             if (narrowed := _narrowed(plant, spec, options)) is None:
                 raise
-        return _with_notch(_verified(best_scheduled(narrowed, options), options))
+        return _with_notch(_verified(on_best_signal(narrowed, options), options))
 
 
 def _with_notch(plain: Tuning) -> Tuning:
@@ -102,11 +99,11 @@ def _with_notch(plain: Tuning) -> Tuning:
     spec, options, run = plain.spec, plain.options, plain.run
     if not (options.notch and options.optimises and spec.curve and run) or options.fixed:
         return plain
-    if (notch := best_notch(spec, plain.criteria, plain.pid, options.derivative)) is None:
+    if (notch := best_notch(plain.criteria, spec.blank_of(False), plain.pid, options.derivative)) is None:
         return plain
     with suppress(TuningError):
-        filtered, model = _verified(spec.behind(notch), options), spec.curve.loop.model
-        # The filter hides the ringing from the local models' IAE, but not from this test.
+        filtered = _verified(replace(spec, blank=replace(spec.blank, notch=notch)), options)
+        model = spec.curve.loop.model
         test = simulate_loop(model, as_run(filtered.pid, model.dt), run.setpoint, load=run.load, y0=run.y0)
         if filtered.entry.load_iae < WORTH * plain.entry.load_iae and test.iae < run.iae:
             return filtered
@@ -117,8 +114,8 @@ def _narrowed(plant: Any, spec: Specification, options: Options) -> Specificatio
     """The widest part of a default range in which each point alone can be held, if that is not all of it."""
     if options.setpoints is not None or options.method != OPTIMAL or not spec.varies or spec.blank.source:
         return None
-    points = spec.own[0].at[:: DRAWN_EVERY // 2]
-    alone = (Criteria(replace(spec.own[0][spec.own[0].at == y], bound=options.ms)) for y in points)
+    cases = replace(spec.own[0][::2], bound=options.ms)
+    points, alone = cases.at(spec.blank), (Criteria([cases[[i]]], spec.omega) for i in range(len(cases)))
     holds = np.array([feasible(spec, criteria, options.derivative, scheduled=False) for criteria in alone])
     inner = holds & np.append(holds[1:], True) & np.append(True, holds[:-1])
     kept = points[max(runs(inner), key=lambda run: run.stop - run.start, default=slice(0))]
@@ -139,7 +136,7 @@ def retuned(tuning: Tuning, ms: float) -> Tuning:
         tuning.options, ms=ms, fixed=not pid.scheduled, schedule_on=None, derivative=bool(np.any(pid.kd))
     )
     with one_blas_thread():
-        return _verified(tuning.spec, options)
+        return _verified(tuning.spec, options, pid)
 
 
 def _averaging(plant: Any, options: Options) -> Tuning:
@@ -155,11 +152,14 @@ def _averaging(plant: Any, options: Options) -> Tuning:
     )
 
 
-def _verified(spec: Specification, options: Options) -> Tuning:
-    """Tighten the bound until the loop settles. A schedule must still beat the first fixed gains that did."""
+def _verified(spec: Specification, options: Options, like: PID | None = None) -> Tuning:
+    """Tighten the bound until the loop settles. A schedule must still beat the first fixed gains that did.
+
+    With a controller to be `like`, the search starts from that, and tries no other kind.
+    """
     fixed: Tuning | None = None
     for share in RETREATS if options.method == OPTIMAL else RETREATS[:1]:
-        criteria, held, pid, rival = _credible(spec, 1 + share * (options.ms - 1), options)
+        criteria, held, pid, rival = _credible(spec, 1 + share * (options.ms - 1), options, like)
         if pid is None and share == 1:
             raise _refusal(spec, held, options)
         if pid is None:
@@ -175,20 +175,18 @@ def _verified(spec: Specification, options: Options) -> Tuning:
 
 
 def _credible(
-    spec: Specification, bound: float, options: Options
+    spec: Specification, bound: float, options: Options, like: PID | None
 ) -> tuple[Criteria, list[int], PID | None, PID | None]:
     """The criteria, the draws in it, and its candidates. Draws come in only as the gains turn out to need them."""
     held: list[int] = []
     for _ in range(MOST_ROUNDS):
-        pid, rival = _candidates(spec, criteria := spec.criteria(bound, held), options)
+        pid, rival = _candidates(spec, criteria := spec.criteria(bound, held), options, like)
         if pid is None or spec.draws is None or options.method != OPTIMAL:
-            break
-        kept, clearances = spec.draws.credible(pid)
-        if clearances.min() * LOOSE * bound > 0.98:
-            break
-        pid = None
-        held += [draw for draw in kept[: len(kept) // 3 + 1].tolist() if draw not in held]
-    return criteria, held, pid, rival
+            return criteria, held, pid, rival
+        if not (more := spec.draws.to_hold([pid], held, bound)):
+            return criteria, held, pid, rival
+        held += more
+    return criteria, held, None, None
 
 
 def _settled(
@@ -198,41 +196,42 @@ def _settled(
     if run is not None and (run.late_error >= AT_REST or run.clamped):
         return None
     if spec.curve and spec.rests is not None and options.anticipates:
-        (pid,) = with_feedforward(spec.curve.loop.model, [pid], spec.rests, criteria.omega, [spec.noise_gain])
+        (pid,) = with_feedforward(spec.curve.loop.model, [pid], spec.rests, spec.omega, [spec.noise_gain])
+    pid = replace(pid, ms_95=spec.ms_95(pid))
     return Tuning(
-        replace(pid, ms_95=spec.ms_95(pid), warnings=_notes(spec, criteria, options, pid, run)),
-        rival,
-        run,
-        spec,
-        criteria,
-        options,
+        replace(pid, warnings=_notes(spec, criteria, options, pid, run)), rival, run, spec, criteria, options
     )
 
 
-def _candidates(spec: Specification, criteria: Criteria, options: Options) -> tuple[PID | None, PID | None]:
+def _candidates(
+    spec: Specification, criteria: Criteria, options: Options, like: PID | None
+) -> tuple[PID | None, PID | None]:
     """The controller, and its optimal rival of the other kind (fixed or scheduled) if one was needed."""
-    may_schedule = spec.varies and not options.fixed
+    may_schedule, rival = spec.varies and not options.fixed, None
     if options.method != OPTIMAL:
-        try:
-            knots, gains = by_rule(spec, criteria, options.method, options, may_schedule)
-        except TuningError as error:
-            raise TuningError(
-                f"The method {options.method} does not apply: {error}. Use the default method."
-            ) from None
-        if len(criteria.unstable_at(knots, gains, cases=len(spec.own))):
-            raise TuningError(
-                f"The method {options.method} gives an unstable loop here. Use the default method."
-            )
-        return weighted(spec, criteria, knots, gains, options.setpoint_weight), None
-    found = [
-        optimal(spec, criteria, options.derivative, scheduled)
-        for scheduled in (False, True)[: 1 + may_schedule]
-    ]
-    costs = [np.inf if one is None else criteria.load_iae(*one) for one in found]
-    fixed, *scheduled = (one and weighted(spec, criteria, *one, options.setpoint_weight) for one in found)
-    if scheduled and costs[1] < (np.inf if options.schedule_on else PAYS * costs[0]):
-        return scheduled[0], fixed
-    return fixed, scheduled[0] if scheduled else None
+        pid: PID | None = _by_rule(spec, criteria, options, may_schedule)
+    elif like:
+        pid = best(criteria, spec.blank_of(like.scheduled), options.derivative, like)
+    else:
+        pid, rival = optimal(spec, criteria, options.derivative, may_schedule)
+        if rival and (
+            not pid or options.schedule_on or criteria.load_iae(rival) < PAYS * criteria.load_iae(pid)
+        ):
+            pid, rival = rival, pid
+    pid, rival = (one and weighted(criteria, [one], options.setpoint_weight)[0] for one in (pid, rival))
+    return pid, rival
+
+
+def _by_rule(spec: Specification, criteria: Criteria, options: Options, scheduled: bool) -> PID:
+    try:
+        pid = by_rule(spec, criteria, options, scheduled)
+    except TuningError as error:
+        raise TuningError(
+            f"The method {options.method} does not apply: {error}. Use the default method."
+        ) from None
+    if not each_stable(criteria.cases[: len(spec.own)], [pid]).all():
+        raise TuningError(f"The method {options.method} gives an unstable loop here. Use the default method.")
+    return pid
 
 
 def _tried(spec: Specification, pid: PID, options: Options) -> tuple[PID, LoopRun | None]:
@@ -242,30 +241,14 @@ def _tried(spec: Specification, pid: PID, options: Options) -> tuple[PID, LoopRu
     model = spec.curve.loop.model
     pid = arriving(pid, model)
     run = simulate_loop(model, as_run(pid, model.dt))
-    if (
-        options.setpoint_weight is not None
-        or run.late_error >= AT_REST
-        or run.overshoot < 100 * MAX_OVERSHOOT
-    ):
+    if options.setpoint_weight is not None or run.late_error >= AT_REST or run.overshoot < MAX_OVERSHOOT:
         return pid, run
-    weights = (
-        np.arange(pid.setpoint_weight - WEIGHT_STEP, -WEIGHT_STEP, -WEIGHT_STEP).clip(0).round(2).tolist()
-    )
-    for weight, lag in [
-        *((w, 1.0) for w in weights),
-        *((0.0, lag) for lag in LAGS if lag > pid.setpoint_lag),
-    ]:
-        if pid.block and not pid.block.block.allows(weight, lag):
-            continue
-        softer = replace(pid, setpoint_weight=weight, setpoint_lag=lag)
-        tested = as_run(softer, model.dt)
-        if (
-            simulate_loop(model, tested, run.setpoint, load=run.load, y0=run.y0).overshoot
-            < 100 * MAX_OVERSHOOT
-        ):
+    for other in softer(pid):
+        tested = as_run(other, model.dt)
+        if simulate_loop(model, tested, run.setpoint, load=run.load, y0=run.y0).overshoot < MAX_OVERSHOOT:
             trial = simulate_loop(model, tested)
-            if trial.overshoot < 100 * MAX_OVERSHOOT and trial.late_error < AT_REST:
-                return softer, trial
+            if trial.overshoot < MAX_OVERSHOOT and trial.late_error < AT_REST:
+                return other, trial
     return pid, run
 
 
@@ -288,19 +271,24 @@ def _notes(
             notes.append(
                 "The loop is unstable on some models that fit the data as well. Use the default method."
             )
-    elif not criteria.dt and not criteria.nominal.processes.delays.any():
-        loop = criteria.response[0] * controller_response(pid.table[0], criteria.s)
-        if np.abs(loop[~criteria.trusted]).max() > 0.98 * (1 - 1 / options.ms):
-            notes.append(
-                "This process would bear any gain, and no real one does, so the loop's bandwidth is capped. "
-                "Give its dead time, its fast lags or the controller's period."
-            )
-    if run is not None and options.setpoint_weight is None and run.overshoot >= 100 * MAX_OVERSHOOT:
+    elif _capped(criteria, pid):
+        notes.append(
+            "This process would bear any gain, and no real one does, so the loop's bandwidth is capped. "
+            "Give its dead time, its fast lags or the controller's period."
+        )
+    if run is not None and options.setpoint_weight is None and run.overshoot >= MAX_OVERSHOOT:
         notes.append(
             f"Set-point steps overshoot by up to {run.overshoot:.0f}% with any weight that the law has. "
             "Lower `ms=`, or ramp them."
         )
     return tuple(notes)
+
+
+def _capped(criteria: Criteria, pid: PID) -> bool:
+    """Whether the gains are held back only where the phase of a process without dead time is not trusted."""
+    if criteria.dt or criteria.nominal.processes.delays.any():
+        return False
+    return np.abs(criteria.loops(pid)[0, 0, ~criteria.trusted]).max() > 0.98 * (1 - criteria.least[0])
 
 
 def _unsettled(options: Options) -> TuningError:
@@ -330,7 +318,7 @@ def _refusal(spec: Specification, held: list[int], options: Options) -> TuningEr
     def works(spec: Specification, bound: float = options.ms, derivative: bool = options.derivative) -> bool:
         return feasible(spec, spec.criteria(bound), derivative, spec.varies and not options.fixed)
 
-    if spec.noise_gain and works(replace(spec, noise_gain=None)):
+    if spec.most_noise < np.inf and works(replace(spec, most_noise=np.inf)):
         return TuningError(
             f"{start} and the noise at the actuator within its limit. Raise `noise_limit=` or `ms=`."
         )

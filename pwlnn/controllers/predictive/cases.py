@@ -15,9 +15,10 @@ from typing import Any
 import numpy as np
 
 from pwlnn.arrays import Indices, Matrix, Response, Vector
+from pwlnn.controllers.frequency import inverse, product, unit
 from pwlnn.controllers.margins import frequencies
-from pwlnn.controllers.pid.specification import LOOSE
-from pwlnn.controllers.predictive.linear import Locals, inverse, product, transfer, unit
+from pwlnn.controllers.pid.draws import LOOSE
+from pwlnn.controllers.predictive.linear import Locals, transfer
 from pwlnn.controllers.predictive.operating_points import FAINT, POINTS, slow_gains, slow_rate, strengths
 from pwlnn.controllers.predictive.predictor import Predictor
 from pwlnn.models.equation import Equation

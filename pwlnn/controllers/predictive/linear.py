@@ -4,8 +4,7 @@ The observer's state x holds each output's last values, newest first, and then t
 
     x[k] = (I - L C) (A x[k-1] + sum_l B_l u[k-l]) + L y[k],        u[k] = -K x[k] - sum_l K_l u[k-l]
 
-Signals are scaled. Matrices over frequency have their rows and columns first, so NumPy's inner loops are the long
-ones.
+Signals are scaled. Responses are laid out as in `controllers/frequency.py`.
 """
 
 from dataclasses import dataclass
@@ -16,30 +15,9 @@ import numpy as np
 from scipy.linalg import solve_discrete_are
 
 from pwlnn.arrays import Indices, Matrix, Response, Vector
+from pwlnn.controllers.frequency import as_matrices, inverse, product, unit
 from pwlnn.controllers.predictive.horizon import MOVES, Horizon
 from pwlnn.controllers.predictive.predictor import Predictor
-
-
-def product(a: Response, b: Response) -> Response:
-    return sum(a[:, k, None] * b[None, k] for k in range(len(b)))  # type: ignore[return-value]
-
-
-def inverse(matrix: Response) -> tuple[Response, Response]:
-    """And the determinant. There is no pivoting: a return difference has no zero minor but by chance."""
-    work: Any = matrix.copy()
-    determinant: Any = 1.0
-    for k in range(len(work)):
-        pivot, column = work[k, k].copy(), work[:, k].copy()
-        determinant, column[k], work[:, k] = determinant * pivot, 0.0, 0.0
-        work[k, k] = 1.0
-        work[k] /= pivot
-        work -= column[:, None] * work[k]
-    return work, determinant
-
-
-def unit(size: int) -> Matrix:
-    """The identity, at every point and frequency."""
-    return np.eye(size)[..., None, None]
 
 
 def transfer(
@@ -53,10 +31,6 @@ def transfer(
     ] @ delays
     back, determinant = inverse(unit(outputs) - sums[:, :outputs])
     return product(back, sums[:, outputs:]), determinant
-
-
-def _leading(matrices: Response) -> Response:
-    return np.ascontiguousarray(np.moveaxis(matrices, (-2, -1), (0, 1)))
 
 
 class Locals:
@@ -223,10 +197,10 @@ class Spectra:
         own = planned.on_state[:, None] @ drive + np.tensordot(delays, planned.on_inputs, (1, 1)).swapaxes(
             0, 1
         )
-        self.plant = _leading(drive[..., local.heads, :])
-        self._echo = _leading((state - np.eye(state.shape[-1]))[..., local.heads, :])
-        self._own = _leading(own + np.eye(own.shape[-1]))
-        self._push = _leading(planned.on_state[:, None] @ state)
+        self.plant = as_matrices(drive[..., local.heads, :])
+        self._echo = as_matrices((state - np.eye(state.shape[-1]))[..., local.heads, :])
+        self._own = as_matrices(own + np.eye(own.shape[-1]))
+        self._push = as_matrices(planned.on_state[:, None] @ state)
 
     def controller(self, gains: Matrix) -> Response:
         """From -y to u: actuators x outputs x points x frequencies."""

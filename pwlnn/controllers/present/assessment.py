@@ -12,11 +12,12 @@ from pwlnn.controllers.loop_run import LoopRun
 from pwlnn.controllers.margins import Margins
 from pwlnn.controllers.pid import evidence
 from pwlnn.controllers.pid.averaging import SPARE
+from pwlnn.controllers.pid.draws import LOOSE
 from pwlnn.controllers.pid.evidence import Entry, Tuning
 from pwlnn.controllers.pid.for_block import specify_for_block
 from pwlnn.controllers.pid.law import PID
 from pwlnn.controllers.pid.options import Options
-from pwlnn.controllers.pid.specification import LOOSE, Specification
+from pwlnn.controllers.pid.specification import Specification
 from pwlnn.controllers.pid.tune import tune
 from pwlnn.controllers.present.history import History, history_of
 from pwlnn.controllers.present.oscillation import Oscillation, find_oscillation
@@ -259,16 +260,15 @@ def assess_beside(
     with one_blas_thread():
         spec = tuning.spec if tuning else specify_for_block(plant, options)[0]
         history, misfit = history_of(logs, spec.blank.input.name, spec.blank.output.name), None
-        sign = float(spec.own[0].processes.direction[0])
         if given is None:
             if not (history and (reading := read_gains(history))):
                 return None
             given, misfit = reading.pid, reading.misfit
-        pid = _on_loop(given, spec) if isinstance(given, PID) else typed_pid(given, spec.blank, sign)
+        pid = _on_loop(given, spec) if isinstance(given, PID) else typed_pid(given, spec.blank, spec.sign)
         if pid.dt != spec.blank.dt:
             again = replace(options, dt=pid.dt, setpoints=spec.blank.setpoints, limits=spec.blank.limits)
             spec = specify_for_block(spec.curve.loop.model if spec.curve else plant, again)[0]
-        spec = spec.following(pid)
+        spec = spec.on(pid.schedule_signal.name) if pid.knots else spec
         with np.errstate(divide="ignore"):  # Without integral action, the error after a load never ends.
             entry = evidence.assess("present", pid, spec, spec.criteria(options.ms, slow=True))
     return Assessment(entry, tuning, options.ms, history, misfit)

@@ -8,7 +8,7 @@ from typing import TypeAlias
 import numpy as np
 
 from pwlnn.controllers.blocks.catalogue import block_named, plain
-from pwlnn.controllers.pid.criteria import OWN_FILTER
+from pwlnn.controllers.blocks.description import OWN_FILTER
 from pwlnn.controllers.pid.law import PID
 from pwlnn.errors import OptionError
 
@@ -70,4 +70,5 @@ def typed_pid(typed: Typed, blank: PID, sign: float) -> PID:
         tf = kd / kp / OWN_FILTER.most
     tf = values.get("tf", values["ratio"] * kd / kp if "ratio" in values else tf)
     weight = values.get("weight", 1.0)
-    return replace(blank, kp=sign * kp, ki=sign * ki, kd=sign * kd, tf=tf, dt=dt, setpoint_weight=weight)
+    gains = np.array([[sign * kp, sign * ki, sign * kd, tf]])
+    return replace(blank, dt=dt, setpoint_weight=weight, notch=None).with_table(gains)

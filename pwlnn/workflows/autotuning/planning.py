@@ -118,6 +118,6 @@ def _least_sure(brief: Brief, log: Data, found: Design | None, level: float) -> 
     """The set point where the margin is least certain or, with no controller, where the log has been least."""
     draws = found.tunings[0].spec.draws if found and found.tunings else None
     if found and draws and np.ptp(peaks := draws.peaks(found.pid)) > SURE * (brief.tuning.ms - 1) / 10:
-        return float(np.interp(draws.points[np.argmax(peaks)], brief.setpoints, brief.aims))
+        return float(np.interp(draws.at(found.pid)[np.argmax(peaks)], brief.setpoints, brief.aims))
     aims = np.linspace(*brief.aims, LEVELS)
     return float(aims[np.argmin(_dwells(brief, log, aims))])
