@@ -27,6 +27,9 @@ _SVG: dict[Any, Any] = {
     "svg.hashsalt": "pwlnn",
     "path.simplify_threshold": 0.25,
 }
+_LINE_TO = re.compile(
+    r"\nL (\d+\.\d\d)\d* (\d+\.\d\d)\d* (?=\n)"
+)  # Further digits would be half of the file.
 _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 
 
@@ -45,7 +48,8 @@ def _data_url(figure: Figure, most_bytes: int) -> str:
         _without_ticks(axes, marks)
     text = io.StringIO()
     FigureCanvasSVG(figure).print_svg(text, metadata={"Date": None})  # `savefig` would draw it twice.
-    kind, content = "svg+xml", _NOT_XML.sub(" ", text.getvalue()).encode(errors="replace")
+    svg = _NOT_XML.sub(" ", _LINE_TO.sub(r"L\1 \2", text.getvalue()))
+    kind, content = "svg+xml", svg.encode(errors="replace")
     if len(content) > most_bytes:
         pixels = io.BytesIO()
         figure.savefig(pixels, format="webp", dpi=130)

@@ -69,20 +69,12 @@ def _subtract_linear(x: Matrix, target: Matrix, linear: Matrix, residual: Matrix
 
 @inlined
 def _apply(
-    z: Any,
-    low: float,
-    high: float,
-    bit: int,
-    word: Any,
-    v: Matrix,
-    j: Any,
-    first: Any,
-    residual: Matrix,
-    n: int,
-) -> tuple[Any, Any]:
+    z: Any, low: float, high: float, bit: int, word: Any, v: Matrix, j: Any, first: Any, residual: Matrix, n: int,
+    outputs: int,
+) -> tuple[Any, Any]:  # fmt: skip
     """Add neuron j's state to `word`, and take its share off the residuals; `first` is output 0's."""
     h = min(max(z, low), high)
-    for o in range(1, len(v)):
+    for o in range(1, outputs):
         store(residual, o, n, load_wide(residual, o, n) - v[o, j] * h)
     word = where(z > low, word | bit, word)
     return where(z < high, word | (bit << 32), word), first - v[0, j] * h
@@ -94,8 +86,18 @@ def piecewise_cost(
     ceiling: float,
 ) -> float:  # fmt: skip
     """r'r of a piecewise-linear network, with its residuals and states. It stops once past `ceiling`."""
+    if len(layers[1]) == 1:  # A copy of its own, without the loops over further outputs.
+        return _piecewise_cost(x, y, layers, low, high, residuals, states, ceiling, np.int64(1))
+    return _piecewise_cost(x, y, layers, low, high, residuals, states, ceiling, len(layers[1]))
+
+
+@inlined
+def _piecewise_cost(
+    x: Matrix, y: Matrix, layers: LayerArrays, low: float, high: float, residuals: Matrix, states: Indices,
+    ceiling: float, outputs: int,
+) -> float:  # fmt: skip
     w, v, linear = layers
-    outputs, neurons = v.shape
+    neurons = v.shape[1]
     cost = 0.0
     for block in range(len(x)):
         inputs, target, residual, state = x[block], y[block], residuals[block], states[block]
@@ -115,9 +117,11 @@ def piecewise_cost(
                         column = load_wide(inputs, i, n)
                         z_j += w[j, i] * column
                         z_k += w[k, i] * column
-                    word, first = _apply(z_j, low, high, bit, word, v, j, first, residual, n)
+                    word, first = _apply(z_j, low, high, bit, word, v, j, first, residual, n, outputs)
                     if k > j:
-                        word, first = _apply(z_k, low, high, bit << 1, word, v, k, first, residual, n)
+                        word, first = _apply(
+                            z_k, low, high, bit << 1, word, v, k, first, residual, n, outputs
+                        )
                     bit <<= 2
                 store(state, group, n, word)
             store(residual, 0, n, first)
