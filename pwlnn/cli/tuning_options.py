@@ -163,7 +163,7 @@ def tuning_options(
         ),
     ] = None,
 ) -> dict[str, Any]:
-    """The checked keywords of `tune_pid`."""
+    """The keywords of `tune_pid`."""
     keywords = {
         name: value
         for name, value in locals().items()
@@ -171,11 +171,7 @@ def tuning_options(
     }
     keywords |= {name: None for name, value in keywords.items() if value in ([], ())}
     keywords |= {"feedforward": not no_feedforward, "notch": not no_notch}
-    keywords |= {"derivative": not pi, "dt": control_dt, "hold": assignments(hold, "--hold")}
-    from pwlnn.controllers.pid.options import Options
-
-    Options(**keywords)
-    return keywords
+    return keywords | {"derivative": not pi, "dt": control_dt, "hold": assignments(hold, "--hold")}
 
 
 def controller_options(

@@ -17,7 +17,7 @@ from .journal import Journal
 from .link import BAUD, Channel, Device, Reading, connect
 from .monitor import Monitor
 from .port import Port
-from .safety import STALE_SAMPLES, Actuator, Answer, FrozenWatch, Guard, RunawayWatch
+from .safety import STALE_SAMPLES, Actuator, Answer, FrozenWatch, Guard, Range, RunawayWatch
 from .settings import Settings, checked
 from .shell import quoted
 from .units import unit_key
@@ -131,6 +131,7 @@ class _Control(Task):
         self._controller: Any = None
         self.monitor: Optional[Monitor] = None
         self._measured: List[int] = []
+        self._sensors = self._measured
         self._unstable = any(
             not (answer.settles or manifest["outputs"][loop["output"]]["integrating"])
             for loop, answer in zip(bundle.loops, answers)
@@ -174,9 +175,6 @@ class _Control(Task):
         wired = {one for loop in manifest["loops"] for one in (loop["input"], self._inputs + loop["output"])}
         return wired | set(manifest.get("measured", ()))
 
-    def _read_disturbances(self, reading: Reading) -> List[float]:
-        return [guard.check((reading.u + reading.y)[place]) for place, guard in self._disturbances]
-
     def _add_loop(
         self, loop: Dict[str, Any], settings: Settings, actuator: Actuator, y: int, answer: Answer
     ) -> None:
@@ -217,23 +215,27 @@ class _Control(Task):
         return dict(zip(self._measured, self._setpoints()))
 
     def decide(self, k: int, time: float, reading: Reading) -> Sequence[float]:
-        self._k, y = k, [reading.y[channel] for channel in self._measured]
-        d = self._read_disturbances(reading)
+        self._k, y = k, [reading.y[channel] for channel in self._sensors]
+        d = [guard.check((reading.u + reading.y)[place]) for place, guard in self._disturbances]
         if self._controller is not None:
-            u = self._controller.step(self._setpoints(), y, d)[0]
+            u = self._step(y, d)
         elif np.isfinite(y + d).all():
             # The first step keeps the actuators where they are; the set points act from the second.
             present = [
                 reading.u[one.channel] if math.isfinite(reading.u[one.channel]) else one.safe
                 for one in self.actuators
             ]
-            self._controller = self._bundle.controller(
-                present, y, [(one.low, one.high) for one in self.actuators], d
-            )
-            u = self._controller.step(y, y, d)[0]
+            self._controller = self._start(present, y, d, [(one.low, one.high) for one in self.actuators])
+            u = self._controller.step(y, y, d)
         else:
-            return [math.nan] * len(y)
-        return [float(str(value)) for value in u]  # The shortest decimal of each float32
+            return [math.nan] * len(self.actuators)
+        return [float(str(value)) for value in np.ravel(u)]  # The shortest decimal of each float32
+
+    def _start(self, u: List[float], y: List[float], d: List[float], limits: Sequence[Range]) -> Any:
+        return self._bundle.controller(u, y, limits, d)
+
+    def _step(self, y: List[float], d: List[float]) -> np.ndarray:
+        return self._controller.step(self._setpoints(), y, d)
 
     def row(self, time: float, reading: Reading) -> Sequence[float]:
         both = reading.u + reading.y
@@ -285,28 +287,18 @@ class _Predictive(_Control):
         outputs = range(self._inputs, len(self._places))
         return {*manifest["mpc"]["actuators"], *manifest["mpc"]["measured"], *outputs}
 
-    def decide(self, k: int, time: float, reading: Reading) -> Sequence[float]:
-        self._k, y = k, [reading.y[channel] for channel in self._sensors]
-        d = self._read_disturbances(reading)
-        if self._controller is not None:
-            due = (k + 1e-6 + np.arange(self._facts["horizon"] + 1)) * self._facts["dt"]
-            r = np.zeros((len(due), len(y)))
-            for o, (times, values) in self._coming.items():
-                r[:, o] = values[np.maximum(np.searchsorted(times, due, side="right") - 1, 0)]
-            u = self._controller.step(r[0], y, d, r[1:])
-        elif np.isfinite(y + d).all():
-            present = [
-                reading.u[one.channel] if math.isfinite(reading.u[one.channel]) else one.safe
-                for one in self.actuators
-            ]
-            limits = [(one.low, one.high) for one in self.actuators]
-            self._controller = Planner(self._bundle, np.clip(present, *np.transpose(limits)), y, d, limits)
-            u = self._controller.step(y, y, d)
-        else:
-            return [math.nan] * len(self.actuators)
+    def _start(self, u: List[float], y: List[float], d: List[float], limits: Sequence[Range]) -> Any:
+        return Planner(self._bundle, np.clip(u, *np.transpose(limits)), y, d, limits)
+
+    def _step(self, y: List[float], d: List[float]) -> np.ndarray:
+        due = (self._k + 1e-6 + np.arange(self._facts["horizon"] + 1)) * self._facts["dt"]
+        r = np.zeros((len(due), len(y)))
+        for o, (times, values) in self._coming.items():
+            r[:, o] = values[np.maximum(np.searchsorted(times, due, side="right") - 1, 0)]
+        u = self._controller.step(r[0], y, d, r[1:])
         if self._controller.failures >= STALE_SAMPLES:
             raise DeviceError(
                 f"The controller found no plan for {STALE_SAMPLES} samples in a row. "
                 "Run the bundle's selftest, and check that the readings are near those of the model's log."
             )
-        return [float(str(value)) for value in u]
+        return u

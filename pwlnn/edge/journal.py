@@ -4,6 +4,7 @@ import csv
 import io
 import math
 import os
+import tempfile
 import threading
 from contextlib import suppress
 from pathlib import Path
@@ -19,6 +20,12 @@ MOST_WAITING = 500_000
 def csv_text(name: str) -> str:
     """A user's name as a CSV cell that a spreadsheet shows as text and does not run as a formula."""
     return f"'{name}" if name.startswith(("=", "+", "-", "@", "\t", "\r")) else name
+
+
+def _cells(names: Sequence[str]) -> str:
+    line = io.StringIO()
+    csv.writer(line, lineterminator="").writerow(map(csv_text, names))
+    return line.getvalue()
 
 
 class Journal:
@@ -53,7 +60,7 @@ class Journal:
         closing = False
         while not closing:
             closing = self._closing.wait(1.0)
-            with suppress(OSError):
+            with suppress(OSError, ValueError):  # `add_column` closes it for a moment.
                 os.fsync(self._file.fileno())
 
     def _append(self, line: str) -> None:
@@ -80,9 +87,22 @@ class Journal:
             raise self._failed("the disk does not keep up")
 
     def header(self, names: Sequence[str]) -> None:
-        line = io.StringIO()
-        csv.writer(line, lineterminator="\n").writerow(["time (s)", *map(csv_text, names)])
-        self._put(line.getvalue())
+        self._put(_cells(["time (s)", *names]) + "\n")
+
+    def add_column(self, name: str) -> None:
+        """The rows so far are blank there. This waits for the disk, so it is not for a loop that drives anything."""
+        self.flush()
+        try:
+            header, rows = self.path.read_bytes().split(b"\n", 1)
+            with tempfile.TemporaryDirectory(dir=str(self.path.parent)) as scratch:
+                draft = Path(scratch, self.path.name)
+                wider = header + b"," + _cells([name]).encode() + b"\n" + rows.replace(b"\n", b",\n")
+                self._bytes = draft.write_bytes(wider)
+                self._file.close()  # Windows replaces no open file.
+                draft.replace(self.path)
+            self._file = self.path.open("ab", buffering=0)
+        except OSError as error:
+            raise self._failed(error.strerror) from None
 
     def row(self, time: float, values: Sequence[float]) -> None:
         cells = (f"{value:.15g}" if math.isfinite(value) else "" for value in values)

@@ -83,7 +83,10 @@ def controller_images(design: Findings) -> Images:
 
     curves = aside(partial(drawn, _curves(design)))
     tunings = aside(partial(drawn, design.tunings or filter(None, [design.predictive])))
-    return {"briefs": drawn(design.briefs), "curves": curves(), "tunings": tunings()}
+    briefs = drawn(design.briefs)
+    for tuning in design.tunings:  # It keeps its comparison, which would otherwise wait for the others.
+        page_tables.methods(tuning)
+    return {"briefs": briefs, "curves": curves(), "tunings": tunings()}
 
 
 def _share(design: Findings) -> int:

@@ -3,7 +3,7 @@
 from typing import Any
 
 import numpy as np
-from scipy.optimize import linear_sum_assignment
+import scipy
 
 from pwlnn.controllers.predictive.mpc import MPC
 from pwlnn.controllers.predictive.operating_points import usual_gains
@@ -25,7 +25,7 @@ def describe_mpc(mpc: MPC, resting: Any) -> dict[str, Any]:
     predictor, at, model = mpc.predictor, mpc.layout, mpc.model
     gains, steered = usual_gains(predictor, mpc.points), np.flatnonzero(mpc.weights)
     sizes = np.log(np.abs(gains[steered]) + 1e-300)
-    pairs = list(zip(*linear_sum_assignment(sizes, maximize=True), strict=True))
+    pairs = list(zip(*scipy.optimize.linear_sum_assignment(sizes, maximize=True), strict=True))
     pairs += [(o, sizes[o].argmax()) for o in range(len(sizes)) if o not in dict(pairs)]
     pairs += [
         (sizes[:, i].argmax(), i) for i in range(sizes.shape[1]) if i not in [pair[1] for pair in pairs]

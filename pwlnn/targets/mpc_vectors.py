@@ -5,7 +5,7 @@ in a loop that is no longer closed.
 """
 
 import numpy as np
-from scipy.ndimage import maximum_filter1d
+import scipy
 
 from pwlnn.arrays import Matrix
 from pwlnn.controllers.predictive.horizon import MOVES
@@ -70,7 +70,9 @@ def mpc_vectors(mpc: MPC) -> Arrays:
 
     disturbed = [replayed() for _ in range(2 * DRAWS)]
     spread = np.abs(np.array(disturbed) - case["u"]).max(axis=0)
-    spread = maximum_filter1d(spread, 9, axis=0)  # A few runs may all happen to miss a sensitive sample.
+    spread = scipy.ndimage.maximum_filter1d(
+        spread, 9, axis=0
+    )  # A few runs may all happen to miss a sensitive sample.
     reach = np.maximum(np.ptp(case["u"], axis=0), span[outputs:][:moved])
     case["u_tolerance"] = TOLERANCE * reach + 4 * spread + 4 * np.spacing(np.abs(case["u"], dtype=np.float32))
     return case | ({"d_start": d_start, "disturbance": sent} if d.size else {})

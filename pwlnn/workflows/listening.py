@@ -134,16 +134,22 @@ class _Table:
             self._write(line)
 
     def _write(self, line: Line) -> None:
-        known = [name for name in line.values if name in self.columns]
-        for name in line.values.keys() - known:
-            if len(self._strangers) < MOST_LATE_NAMES:
+        for name in line.values:
+            if name not in self.columns and len(self._strangers) < MOST_LATE_NAMES:
                 self._strangers[name] += 1
                 if self._strangers[name] == LATE_NAME_LINES:
-                    what = f'"{name}"' if isinstance(name, str) else f"A number in column {name + 1}"
-                    self.messages.warn(
-                        f"{what} was not in the first lines, so it is not logged. Record again."
-                    )
+                    self._admit(name)
+        known = [name for name in line.values if name in self.columns]
         if not known or (self.columns[0] == 0 and len(line.values) != len(self.columns)):
             self.skipped += 1
         else:
             self.journal.row(line.time, [line.values.get(name, math.nan) for name in self.columns])
+
+    def _admit(self, name: str | int) -> None:
+        """A name gets a column. Among bare numbers, a further one may have shifted the others."""
+        if isinstance(name, str) and isinstance(self.columns[0], str):
+            self.journal.add_column(name)
+            self.columns.append(name)
+        else:
+            what = f'"{name}"' if isinstance(name, str) else f"A number in column {name + 1}"
+            self.messages.warn(f"{what} was not in the first lines, so it is not logged. Record again.")

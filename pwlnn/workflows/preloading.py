@@ -15,7 +15,8 @@ def preload(logs: Sequence[Data], predictive: bool) -> None:
     from pwlnn.report.page import template
     from pwlnn.targets.linear_model import linear_model
 
-    for name in ["pwlnn.targets.bundle", "pwlnn.storage"] + ["scipy.signal"] * (logs[0].r is not None):
+    names = ["pwlnn.targets.bundle", "pwlnn.storage"] + ["scipy.signal"] * (logs[0].r is not None)
+    for name in names + ["scipy.optimize"] * (predictive or len(logs[0].inputs) > 1):
         import_module(name)
     template()
     if compilation_announced():  # Then the kernels of tuning are missing too, and a lag has them compiled.

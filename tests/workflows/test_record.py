@@ -141,11 +141,11 @@ def test_listening_skips_noise_takes_a_header_and_keeps_only_whole_lines(log):
 
 
 def test_listening_to_pairs_on_separate_lines_and_to_a_late_name(log):
-    content = b"firmware: 2\n" + 4 * b"u:1\ny:2\n" + 3 * b"y:3 late:4\n"
-    header, rows, report = listen(log, content, 11)
-    assert header == ["u", "y"]
-    np.testing.assert_array_equal(rows[:2], [[1, np.nan], [np.nan, 2]])
-    assert '"late"' in report["warnings"][0]
+    content = b"firmware: 2\n" + 4 * b"u:1\ny:2\n" + 4 * b"y:3 late:4\n"
+    header, rows, report = listen(log, content, 12)
+    assert (header, report["warnings"], list(log.parent.iterdir())) == (["u", "y", "late"], [], [log])
+    np.testing.assert_array_equal(rows[:2], [[1, np.nan, np.nan], [np.nan, 2, np.nan]])
+    np.testing.assert_array_equal(rows[-2:], 2 * [[np.nan, 3, 4]])
 
 
 def test_listening_to_a_silent_port_leaves_no_log(cli, log):
