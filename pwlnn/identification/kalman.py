@@ -43,6 +43,7 @@ _X = _FIRST + _STATES
 _GAIN = _X + _STATES
 _SPARE = _GAIN + _STATES
 _P = _SPARE + _STATES
+_FEEDS, _TAPS = _P + _STATES**2, p.MOST_ZEROS + 1
 
 
 class Filter(NamedTuple):
@@ -59,6 +60,7 @@ class Filter(NamedTuple):
     centred: bool
     settled: Mask
     drive: Matrix
+    shaped: Matrix
     table: Matrix
     scratch: Matrix
 
@@ -67,8 +69,8 @@ class Filter(NamedTuple):
         rows = len(record)
         return cls(
             record.u, record.y, record.blur, burst, record.edges, record.input_facts, record.floor, record.pace,
-            record.centred, np.zeros(rows, bool), padded_zeros(rows, 2 * LANES),
-            padded_zeros(_P + _STATES**2, LANES), np.zeros((5, max(rows + p.MOST_ZEROS, p.SEGMENTS + 1))),
+            record.centred, np.zeros(rows, bool), padded_zeros(rows, 2 * LANES), padded_zeros(rows + _TAPS, LANES),
+            padded_zeros(_FEEDS + _TAPS * len(record.u), LANES), np.zeros((5, max(rows + p.MOST_ZEROS, p.SEGMENTS + 1))),
         )  # fmt: skip
 
 
@@ -83,7 +85,7 @@ def run_filters(
     of e^2 / F and of log F. Plants that do not lead keep their gains where the last leaders did, so that small
     differences between them are smooth. A `trace` with rows gets the first plant's states, gains and friction's slope.
     """
-    order, states, bent, rubs = 1, 0, False, False
+    order, states, bent, rubs, slews = 1, 0, False, False, False
     for lane in range(LANES):
         plant = plants[column + lane]
         order = max(order, _describe(f, plant, lane))
@@ -91,9 +93,15 @@ def run_filters(
         bent |= not (math.isnan(plant[p.BENDS]) and math.isnan(plant[p.SLEW]))
         bent |= not (math.isnan(plant[p.FLOOR]) and math.isnan(plant[p.CEILING]))
         rubs |= not (math.isnan(plant[p.FRICTION]) and math.isnan(plant[p.DRAG]))
+        slews |= not math.isnan(plant[p.SLEW])
         sums[0, column + lane] = sums[1, column + lane] = 0.0
     t, order = f.table, max(order, 2 if rubs else 1)
     states += order
+    for into in range(0, LANES * (1 + slews), LANES):
+        for k in range(len(f.y)):
+            store(f.drive, k, into, fill(0.0))
+        for index in range(len(f.u)):
+            _add_drive(f, plants, column, index, into)
     reach = 0.0
     for lane in range(LANES):
         reach = max(reach, t[_REACH, lane])
@@ -165,7 +173,7 @@ def _signed(value: float) -> float:
 
 @subroutine
 def _describe(f: Filter, plant: Vector, lane: int) -> int:
-    """Fill one lane of the table and of the drive, and return the plant's order."""
+    """Fill one lane of the table, and return the plant's order."""
     t, rows = f.table, len(f.y)
     a, scales = f.scratch[0, :_STATES], f.scratch[1, :_STATES]
     order = denominator(plant, rows, f.pace, a, scales)
@@ -195,61 +203,92 @@ def _describe(f: Filter, plant: Vector, lane: int) -> int:
     # A load that enters with the first input passes its first zero too, so a step in it begins with a kick.
     t[_KICK, lane] = (_signed(plant[p.INPUTS + p.ZEROS]) / scales[1]) ** 2 if len(f.u) else 0.0
     t[_UNSEEN, lane] = t[_REACH, lane] = 0.0
-    for k in range(rows):
-        f.drive[k, lane] = f.drive[k, LANES + lane] = 0.0
     for index in range(len(f.u)):
-        path = plant[p.INPUTS + index * p.PER_INPUT :]
-        if not math.isnan(path[p.GAIN]):
-            lag = plant[p.EARLIEST] + min(max(math.expm1(path[p.DELAY]), 0.0), rows)
-            for column in range(lane, LANES if math.isnan(half) else 2 * LANES, LANES):
-                _add_drive(f, index, path, lag, scales, column)
+        path, taps = plant[p.INPUTS + index * p.PER_INPUT :], f.scratch[0, :_TAPS]
+        count = 0 if math.isnan(path[p.GAIN]) else numerator(path, scales, taps)
+        for j in range(_TAPS):
+            t[_FEEDS + index * _TAPS + j, lane] = taps[j] if j < count else 0.0
+        if count:
             # What the input did before a piece began is unknown, unless the plant was at rest.
-            gain = _signed(path[p.GAIN]) * unit
+            gain, lag = _signed(path[p.GAIN]) * unit, _lag(f, plant, path)
             t[_UNSEEN, lane] += motion / (1 + motion) * gain**2 * f.input_facts[index, 2]
             t[_REACH, lane] = max(t[_REACH, lane], min(lag, MOST_UNSEEN * rows / (len(f.edges) - 1)))
     return order
 
 
 @subroutine
-def _add_drive(f: Filter, index: int, path: Vector, lag: float, scales: Vector, lane: int) -> None:
-    """Add what one input gives through its backlash, delay, curve, dead zone and zeros.
+def _lag(f: Filter, plant: Vector, path: Vector) -> float:
+    return plant[p.EARLIEST] + min(max(math.expm1(path[p.DELAY]), 0.0), len(f.y))
 
-    The lanes of the drive's second vector get the linear part alone.
+
+@subroutine
+def _add_drive(f: Filter, plants: Matrix, column: int, index: int, into: int) -> None:
+    """Add what one input gives to the vector of the drive that begins at `into`. The second gets the linear part.
+
+    The lanes mostly differ in one slot, so all start from the first one's signal.
     """
-    low, high, taps, values = f.input_facts[index, 0], f.input_facts[index, 1], f.scratch[0], f.scratch[2]
-    count, whole = numerator(path, scales, taps), math.floor(lag)
-    late, curved = lag - whole, lane < LANES and not math.isnan(path[p.CURVES])
-    if curved:
-        curve(path, low, high, values)
-    for piece in range(len(f.edges) - 1):
+    at, feeds, taps, v = p.INPUTS + index * p.PER_INPUT, _FEEDS + index * _TAPS, 0, f.scratch[4]
+    for j in range(_TAPS):
+        taps = j + 1 if total(abs(load(f.table, feeds + j, 0))) != 0 else taps
+    for piece in range(len(f.edges) - 1 if taps else 0):
         start, rows = f.edges[piece], f.edges[piece + 1] - f.edges[piece]
-        u, v = f.u[index, start : start + rows], f.scratch[4]
-        if not math.isnan(path[p.BACKLASH]):
-            play, held = math.exp(path[p.BACKLASH]) / 2, u[0]
-            for k in range(rows):
-                held = min(max(held, u[k] - play), u[k] + play)
-                f.scratch[3, k] = held
-            u = f.scratch[3, :rows]
-        for k in range(rows + count - 1):  # v starts as many rows early as the zeros look back.
-            row = k - count + 1 - whole
-            newer, older = (
-                u[np.uint64(min(max(row, 0), rows - 1))],
-                u[np.uint64(min(max(row - 1, 0), rows - 1))],
-            )
-            v[k] = newer + late * (older - newer)
-        if curved:
-            for k in range(rows + count - 1):
-                place = (v[k] - low) * (p.SEGMENTS / (high - low))
-                at = np.uint64(min(max(int(place), 0), p.SEGMENTS - 1))
-                v[k] = values[at] + (place - at) * (values[at + np.uint64(1)] - values[at])
-        if lane < LANES and not math.isnan(path[p.DEAD_WIDTH]):
-            middle = f.input_facts[index, 3] if math.isnan(path[p.DEAD_ZONE]) else path[p.DEAD_ZONE]
-            half, lost = math.exp(path[p.DEAD_WIDTH]) / 2, 1 - math.sqrt(_variance(path[p.DEAD_SLOPE]))
-            for k in range(rows + count - 1):
-                v[k] -= lost * min(max(v[k] - middle, -half), half)
-        for j in range(count):
-            for k in range(rows):
-                f.drive[np.uint64(start + k), lane] += taps[j] * v[np.uint64(k + count - 1 - j)]
+        for lane in range(LANES):
+            plant, differs = plants[column + lane], lane == 0
+            for slot in range(at + p.DELAY, at + p.ZEROS):
+                differs |= plant[slot] != plants[column, slot] and not (
+                    math.isnan(plant[slot]) and math.isnan(plants[column, slot])
+                )
+            if differs or plant[p.EARLIEST] != plants[column, p.EARLIEST]:
+                _shape(f, plant, index, f.u[index, start : start + rows], taps - 1, into == 0)
+                for k in range(0 if lane else rows + taps - 1):
+                    store(f.shaped, k, 0, fill(v[k]))
+                for k in range(rows + taps - 1 if lane else 0):
+                    f.shaped[k, lane] = v[k]
+        for k in range(rows):
+            drive = load(f.drive, start + k, into)
+            for j in range(taps):
+                drive += load(f.table, feeds + j, 0) * load(f.shaped, k + taps - 1 - j, 0)
+            store(f.drive, start + k, into, drive)
+
+
+@subroutine
+def _shape(f: Filter, plant: Vector, index: int, u: Vector, early: int, bends: bool) -> None:
+    """Fill the last row of scratch with `u` after its backlash and delay and, if it `bends`, its curve and dead zone.
+
+    It starts as many rows `early` as the zeros look back.
+    """
+    path, rows, v, values = plant[p.INPUTS + index * p.PER_INPUT :], len(u), f.scratch[4], f.scratch[2]
+    lag = 0.0 if math.isnan(path[p.DELAY]) else _lag(f, plant, path)
+    low, high, whole = f.input_facts[index, 0], f.input_facts[index, 1], math.floor(lag)
+    if not math.isnan(path[p.BACKLASH]):
+        play, held = math.exp(path[p.BACKLASH]) / 2, u[0]
+        for k in range(rows):
+            held = min(max(held, u[k] - play), u[k] + play)
+            f.scratch[3, k] = held
+        u = f.scratch[3, :rows]
+    first, last, late = (
+        min(max(early + whole + 1, 0), rows + early),
+        max(min(early + whole, early) + rows, 0),
+        lag - whole,
+    )
+    for k in range(first):
+        v[k] = u[0]
+    for k in range(last - first):
+        row = np.uint64(k + first - early - whole)
+        v[np.uint64(first + k)] = u[row] + late * (u[row - np.uint64(1)] - u[row])
+    for k in range(max(first, last), rows + early):
+        v[k] = u[rows - 1]
+    if bends and not math.isnan(path[p.CURVES]):
+        curve(path, low, high, values)
+        for k in range(rows + early):
+            place = (v[k] - low) * (p.SEGMENTS / (high - low))
+            at = np.uint64(min(max(int(place), 0), p.SEGMENTS - 1))
+            v[k] = values[at] + (place - at) * (values[at + np.uint64(1)] - values[at])
+    if bends and not math.isnan(path[p.DEAD_WIDTH]):
+        middle = f.input_facts[index, 3] if math.isnan(path[p.DEAD_ZONE]) else path[p.DEAD_ZONE]
+        half, lost = math.exp(path[p.DEAD_WIDTH]) / 2, 1 - math.sqrt(_variance(path[p.DEAD_SLOPE]))
+        for k in range(rows + early):
+            v[k] -= lost * min(max(v[k] - middle, -half), half)
 
 
 @inlined

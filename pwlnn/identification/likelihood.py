@@ -190,13 +190,13 @@ class Likelihood:
         # Levenberg-Marquardt wants a cost that cannot be negative, and measures its progress against that.
         solution = levenberg_marquardt(
             problem, plant[free], epochs=epochs, damping=Damping(1.0, up=4.0, most=1e12, gradual=True),
-            decay=spread**-2, center=center, tolerance=ENOUGH / problem.offset,
+            decay=spread**-2, center=center, tolerance=ENOUGH / problem.offset, least_promise=ENOUGH / 6,
         )  # fmt: skip
         deviance = problem.cost(solution.weights, math.inf) - problem.offset
         plant, rows = problem.plants[0].copy(), problem.rows()[0]
-        if not (math.isfinite(deviance) and np.isfinite(problem.slopes).all()):
-            return Fit(self, plant, free, np.eye(len(free)), Evidence(math.inf, 0.0, spread, 0.0, 1.0))
         information = problem.normal_equations(solution.weights)[0]
+        if not (math.isfinite(deviance) and np.isfinite(information).all()):
+            return Fit(self, plant, free, np.eye(len(free)), Evidence(math.inf, 0.0, spread, 0.0, 1.0))
         jacobian = rows[:, 1:][:, free > p.MOTION]
         scores = jacobian * rows[:, :1]
         partings = [
@@ -255,7 +255,7 @@ class _Descent:
         self.moves = STEP * np.eye(width, len(free), k=-1)
         self.slopes, self.sums = padded_zeros(2, len(filter_.y), width), np.empty((2, width))
         self.offset = -2 * math.log(EXACT) * len(filter_.y)
-        self._at, self._linearised = b"", False
+        self._at, self._linearised, self._gram = b"", False, np.zeros((0, 0))
 
     def _run(self, column: int) -> None:
         errors, precisions = self.slopes
@@ -277,15 +277,15 @@ class _Descent:
             for column in range(LANES, len(self.plants), LANES):
                 self._run(column)
             _differences(*self.slopes)
-            self._linearised = True
+            stacked, self._linearised = self.slopes.reshape(-1, len(self.plants)), True
+            with np.errstate(all="ignore"):  # A fit that overflows is dropped.
+                self._gram = stacked.T @ stacked
         return self.slopes[:, :, : 1 + len(self.free)]
 
     def normal_equations(self, weights: Vector) -> tuple[Matrix, Vector]:
         self.rows()
-        stacked = self.slopes.reshape(-1, len(self.plants))
-        with np.errstate(all="ignore"):  # A fit that overflows is dropped.
-            gram, used = stacked.T @ stacked, slice(1, 1 + len(self.free))
-        return gram[used, used].copy(), gram[0, used].copy()
+        used = slice(1, 1 + len(self.free))
+        return self._gram[used, used].copy(), self._gram[0, used].copy()
 
 
 @kernel

@@ -68,14 +68,8 @@ def weights_of(plant: Vector, record: Record, activation: Activation, neurons: i
     for ridge, count in zip(ridges, pieces.clip(1).astype(int).tolist(), strict=True):
         own = ridge.neurons(count, activation)
         hidden, output, bypass = [*hidden, own[0]], [*output, own[1]], bypass + own[2]
-    idle = (neurons or 0) * (not ridges)
-    return Weights(
-        terms,
-        bypass,
-        np.vstack([*hidden, np.zeros((idle, len(bypass)))]),
-        np.append(np.hstack(output), np.zeros(idle)),
-        activation.name,
-    )
+    weights = Weights(terms, bypass, np.vstack(hidden), np.hstack(output), activation.name)
+    return weights.with_neurons(neurons or 0, activation.name)
 
 
 def _parts(plant: Vector, record: Record) -> tuple[Indices, Vector, list[Ridge]]:

@@ -40,6 +40,25 @@ class Weights:
             + activation_named(self.activation).evaluate(phi @ self.hidden.T)[0] @ self.output
         )
 
+    def slopes(self, phi: Matrix) -> Matrix:
+        """The local model at each row of `phi`."""
+        slope = activation_named(self.activation).evaluate(phi @ self.hidden.T)[1]
+        return self.bypass + (slope * self.output) @ self.hidden
+
+    def lags_of(self, signals: int) -> Matrix:
+        """[1, phi] x signals: 1 where the regressor is a lag of that signal."""
+        return np.vstack([np.zeros(signals), np.eye(signals)[self.terms[:, 0]]])
+
+    def with_neurons(self, count: int, activation: str) -> "Weights":
+        """The same function, filled up with idle neurons. An SLS neuron becomes two of ReLU."""
+        if (self.activation, activation) == ("sls", "relu"):
+            constant = np.eye(1, len(self.bypass))
+            hidden, output = np.vstack([self.hidden + constant, self.hidden - constant]), self.output
+            pairs = replace(self, hidden=hidden, output=np.append(output, -output), activation=activation)
+            return pairs.shifted(-output.sum()).with_neurons(count, activation)
+        idle = (0, max(count - len(self.output), 0))
+        return replace(self, hidden=np.pad(self.hidden, [idle, (0, 0)]), output=np.pad(self.output, idle))
+
     def shifted(self, offset: float) -> "Weights":
         return replace(self, bypass=self.bypass + offset * np.eye(1, len(self.bypass))[0])
 

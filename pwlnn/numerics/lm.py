@@ -73,9 +73,11 @@ def levenberg_marquardt(
     decay: Vector | float = 0.0,
     center: Vector | float = 0.0,
     tolerance: float = 0.0,
+    least_promise: float = 0.0,
     watch: Watch | None = None,
 ) -> Solution:
-    """Minimise `problem` from `weights`, until three steps together gain less than the share `tolerance`.
+    """Minimise `problem` from `weights`, until three steps together gain less than the share `tolerance`,
+    or a first trial promises less than `least_promise`.
 
     `watch` records the steps, and may end the run at a goal or on validation data. It can span runs.
     """
@@ -97,6 +99,8 @@ def levenberg_marquardt(
             if mu > damping.most:
                 return Solution(weights, cost, mu, epoch, "stalled")
             new, promise = damped_step(hessian, gradient, decay, center, mu, weights, trial, factor)
+            if 0 < promise < least_promise and up == damping.up:
+                return Solution(weights, cost, mu, epoch, "converged")
             if new < cost:
                 new += problem.cost(trial, cost - new)
             if not new < cost:

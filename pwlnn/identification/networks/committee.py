@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from pwlnn.arrays import Vector
-from pwlnn.identification.networks.pieces import piecewise
+from pwlnn.identification.networks.pieces import Rewriting
 from pwlnn.identification.networks.search import NetworkSearch
 from pwlnn.identification.networks.training import ROUND, Trained, Trainer
 from pwlnn.identification.posterior import DRAWS
@@ -32,12 +32,12 @@ PROBE_ROWS = 5000
 
 def committee(
     search: NetworkSearch, chosen: Trained, linear: Trained, record: Record, budget: float
-) -> tuple[Weights, list[Trained], float]:
-    """The final weights for `record`, the good starts behind them, the best first, and how far most starts stray."""
+) -> tuple[Weights, list[Weights], float]:
+    """The final weights for `record`, their draws, and how far most starts stray."""
     choices, shape, trainer = search.choices, chosen.shape, Trainer(record, chosen.shape)
     smooth = shape.neurons and shape.activation != choices.activation
-    room = choices.effort.neurons // (max(shape.neurons, 1) * (PIECES if smooth else 1))
-    most = 1 if choices.neurons is not None or not shape.neurons else max(room, 1)
+    room = (choices.neurons or choices.effort.neurons) // (max(shape.neurons, 1) * (PIECES if smooth else 1))
+    most = max(room, 1) if shape.neurons else 1
     # Where the errors are sure, a few starts that train long do best. Otherwise an average of many does.
     doubt = min(DOUBT * shape.size * chosen.evidence.dispersion / len(record), 1.0)
     count = int(np.clip(doubt * budget / chosen.work / 3, 2, min(choices.effort.starts, max(2 * most, 8))))
@@ -50,10 +50,19 @@ def committee(
             choices.jobs,
         )
     good, strays = _good(starts, record, doubt)
-    weights = _average(trainer, good[:most])
-    if smooth:
-        weights = piecewise(trainer, weights, activation_named(choices.activation), choices.effort.neurons)
-    return weights, good, strays
+    weights, drawn = _average(trainer, good[:most]), _draws(good, np.random.default_rng(choices.seed))
+    if not smooth:
+        return weights, drawn, strays
+    rewriting = Rewriting(trainer, weights, activation_named(choices.activation))
+    if not choices.neurons:
+        return rewriting.fewest(choices.effort.neurons), drawn, strays
+    kinked = Trainer(record, replace(shape, neurons=choices.neurons, activation=choices.activation))
+    trained = run_tasks(
+        lambda start: kinked.train(start, 4 * ROUND, choices.seed, good[0]),
+        [rewriting.fitted(choices.neurons), linear.weights],
+        choices.jobs,
+    )
+    return rewriting.exactly(min(trained, key=lambda one: one.error).weights), drawn, strays
 
 
 def _starts(
@@ -87,7 +96,7 @@ def _starts(
     return [one for one in starts if math.isfinite(one.evidence.deviance)] or [chosen]
 
 
-def draws(good: list[Trained], random: np.random.Generator) -> list[Weights]:
+def _draws(good: list[Trained], random: np.random.Generator) -> list[Weights]:
     """The starts differ in their neurons, and each is uncertain of the weights that it is linear in."""
     found = []
     for number in range(DRAWS):

@@ -1,7 +1,9 @@
 """Whether a network explains an output better than the `parameters`' plants do, and its estimate if so."""
 
 import math
-from dataclasses import replace
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -17,11 +19,12 @@ from pwlnn.identification.estimate import (
     deal,
     sensor_noise,
 )
-from pwlnn.identification.likelihood import Fit
-from pwlnn.identification.networks.committee import DISAGREEMENT, committee, draws
+from pwlnn.identification.likelihood import Evidence, Fit
+from pwlnn.identification.networks.committee import DISAGREEMENT, committee
+from pwlnn.identification.networks.sandwich import SandwichFit
 from pwlnn.identification.networks.search import NetworkSearch
 from pwlnn.identification.networks.shape import Shape
-from pwlnn.identification.networks.training import ROUND, Trained, Trainer
+from pwlnn.identification.networks.training import Trained, Trainer
 from pwlnn.identification.options import Choices
 from pwlnn.identification.plant_estimate import (
     equations,
@@ -34,6 +37,7 @@ from pwlnn.identification.record import MANY_MOVES, Record
 from pwlnn.identification.selection import Selection
 from pwlnn.identification.weights import Weights
 from pwlnn.models.observer import Observer
+from pwlnn.numerics.activations import activation_named
 from pwlnn.numerics.parallel import Progress, run_tasks
 
 BUDGET, BUDGET_PER_ROW, SEARCH_SHARE = 4e9, 2e6, 0.5
@@ -45,8 +49,23 @@ POOR = 0.2
 """Beside a plant that leaves this share of the output, a network always gets its chance."""
 BROADBAND = 150.0
 """So it does under so many moves, where it cannot learn a drift, and a first one is held back by its few lags."""
+NOISE_ALONE = 1.5
 FEW_MOVES = 3.5
 """With fewer moves of any input, held-out blocks only repeat their neighbours."""
+
+
+@dataclass(frozen=True, eq=False)
+class Candidate:
+    """A network as the search left it, with its errors in `held_out` blocks.
+
+    `finish` is worth its time only if it wins. It gives the final weights, their draws, and how far those stray.
+    """
+
+    shape: Shape
+    weights: Weights
+    evidence: Evidence
+    held_out: Vector
+    finish: Callable[[], tuple[Weights, list[Weights], float]]
 
 
 def network_estimate(
@@ -84,7 +103,10 @@ def network_estimate(
     to_beat = math.inf if needed else left
     if not needed and record.moves < BROADBAND:
         to_beat = min(_rms(held_out_errors(plant, folds)), left)
-        if to_beat < POOR and _rms(_held_out_errors(search, seed, folds)) > PROMISING * to_beat:
+        if (
+            to_beat < POOR
+            and _rms(_held_out(search, folds, partial(search.errors, seed))) > PROMISING * to_beat
+        ):
             return None
 
     linears = [linear] if sooner == linear.shape else [linear, search.linear(sooner, closed)]
@@ -96,38 +118,91 @@ def network_estimate(
         seed = wider.settled(seed)
     else:
         everything = record
-    budget = choices.effort.work * (BUDGET + BUDGET_PER_ROW * len(everything))
-    chosen = wider.climb(seed, SEARCH_SHARE * budget, len(everything))
-    if not math.isfinite(chosen.evidence.deviance):
+    free = not (closed or choices.fixes_lags or choices.neurons is not None)
+    candidate = _sandwich(search, wider, everything, seed, folds) if free else None
+    candidate = _network(search, wider, everything, seed, linears, folds, candidate)
+    if candidate is None:
         return None
-    errors = _held_out_errors(search, chosen, folds)
-    lead = math.inf if needed else _lead(chosen, plant, selection.dispersion)
+    lead = math.inf if needed else _lead(candidate, plant, selection.dispersion)
 
     tells = not (closed or _is_switched(record)) and record.moves >= MANY_MOVES
 
     def wins(strays: float) -> bool:
-        share = math.hypot(_rms(errors), DISAGREEMENT * strays) / to_beat
+        share = math.hypot(_rms(candidate.held_out), DISAGREEMENT * strays) / to_beat
         return lead > 0 or (tells and share < BETTER and lead > 2 * len(record) * math.log(share))
 
     if not wins(0.0):
         return None
-    linear = min(linears, key=lambda one: abs(one.shape.terms[-1, 1] - chosen.shape.terms[-1, 1]))
-    weights, good, strays = committee(wider, chosen, linear, everything, (1 - SEARCH_SHARE) * budget)
-    ends = clamp(everything, saturation, NEAR_CLAMP if chosen.shape.neurons else FAR_CLAMP)
+    weights, drawn, strays = candidate.finish()
     if not wins(strays):
         return None
-    found = _estimate(selection, Equations(weights, *ends), good, errors, choices)
+    ends = clamp(everything, saturation, NEAR_CLAMP if candidate.shape.neurons else FAR_CLAMP)
+    found = _estimate(selection, Equations(weights, *ends), drawn, candidate, choices)
     if record.moves < MANY_MOVES and not needed:
         # Its slopes between so few moves are a guess.
         found.draws[1::2] = plant_draws(selection, choices)[0][1::2]
     return found
 
 
+def _sandwich(
+    search: NetworkSearch, wider: NetworkSearch, everything: Record, seed: Trained, folds: Indices
+) -> Candidate | None:
+    """One that grows from a first that beats the `seed`, unless that leaves little but noise."""
+    record, choices, activation = search.record, search.choices, activation_named(search.choices.activation)
+    if record.moves < BROADBAND or _is_noise(seed.evidence, wider.record) or activation.linear_piece is None:
+        return None
+    early = math.ceil(1 / record.pace)
+    firsts = {i: max(lags[0] - early, search.earliest) for i, lags in enumerate(seed.shape.u_lags) if lags}
+    first = SandwichFit.first(record, firsts)
+    if first is None or not first.evidence.deviance / len(record) < seed.evidence.deviance / len(
+        wider.record
+    ):
+        return None
+    search.progress("a filter, a curve and a filter")
+    fit = SandwichFit.of(wider.record, first.sandwich).grown(choices)
+    shape = fit.sandwich.shape(seed.shape)
+
+    def finish() -> tuple[Weights, list[Weights], float]:
+        final = SandwichFit.of(everything, fit.sandwich)
+        each = (final.sandwich, *final.draws(np.random.default_rng(choices.seed)))
+        weights, *drawn = (one.weights(shape, activation) for one in each)
+        return weights, drawn, 0.0
+
+    held_out = _held_out(search, folds, fit.errors)
+    return Candidate(shape, fit.sandwich.weights(shape, activation), fit.evidence, held_out, finish)
+
+
+def _network(
+    search: NetworkSearch,
+    wider: NetworkSearch,
+    everything: Record,
+    seed: Trained,
+    linears: list[Trained],
+    folds: Indices,
+    rival: Candidate | None,
+) -> Candidate | None:
+    """The network that grows from the `seed`, or the `rival` if that stays ahead of it for a while."""
+    budget = search.choices.effort.work * (BUDGET + BUDGET_PER_ROW * len(everything))
+    if rival:
+        if _is_noise(rival.evidence, wider.record):
+            return rival
+        seed = wider.climb(seed, SEARCH_SHARE * budget / 4, len(everything))
+        if not seed.evidence.criterion() < rival.evidence.criterion():
+            return rival
+    chosen = wider.climb(seed, SEARCH_SHARE * budget, len(everything))
+    if not math.isfinite(chosen.evidence.deviance):
+        return None
+    linear = min(linears, key=lambda one: abs(one.shape.terms[-1, 1] - chosen.shape.terms[-1, 1]))
+    finish = partial(committee, wider, chosen, linear, everything, (1 - SEARCH_SHARE) * budget)
+    held_out = _held_out(search, folds, partial(search.errors, chosen))
+    return Candidate(chosen.shape, chosen.weights, chosen.evidence, held_out, finish)
+
+
 def _estimate(
-    selection: Selection, likeliest: Equations, good: list[Trained], errors: Vector, choices: Choices
+    selection: Selection, likeliest: Equations, draws: list[Weights], candidate: Candidate, choices: Choices
 ) -> Estimate:
-    """With the disturbance that suits the free run of the `likeliest`, and its held-out `errors`."""
-    record, shape, linear = selection.best.likelihood.cleaned, good[0].shape, likeliest_linear(selection)
+    """With the disturbance that suits the free run of the `likeliest`."""
+    record, shape, linear = selection.best.likelihood.cleaned, candidate.shape, likeliest_linear(selection)
     trainer, folds = Trainer(record, shape), deal(selection.best.record, math.inf)
     disturbance = trainer.fit_disturbance(run := trainer.errors(likeliest.weights))
     trace, surprises = trainer.filtered(run, disturbance), np.zeros(len(record))
@@ -139,12 +214,12 @@ def _estimate(
     return Estimate(
         record,
         likeliest,
-        draws(good, np.random.default_rng(choices.seed)),
+        draws,
         equations(linear, replace(choices, neurons=None)),
         Observer(np.zeros(1), 0.0, dynamics, trace.gains[-1, :3].copy()),
         sensor_noise(disturbance, record),
         folds,
-        np.array([errors, held_out_errors(linear, folds)]),
+        np.array([candidate.held_out, held_out_errors(linear, folds)]),
         surprises,
         contributions,
         selection.dispersion,
@@ -166,11 +241,16 @@ def _is_switched(record: Record) -> bool:
     return bool(between.mean(axis=1).min() < NEARLY)
 
 
+def _is_noise(evidence: Evidence, record: Record) -> bool:
+    """Whether a free run's errors are hardly more than the sensor's."""
+    return evidence.deviance < 2 * len(record) * math.log(NOISE_ALONE * record.noise)
+
+
 def _rms(errors: Vector) -> float:
     return math.sqrt(np.nanmean(errors**2))
 
 
-def _lead(network: Trained, plant: Fit, dispersion: float) -> float:
+def _lead(network: Candidate, plant: Fit, dispersion: float) -> float:
     """By how much the criterion favours `network`, with a disturbance fitted to it, on the rows that it runs over."""
     trainer, own = Trainer(plant.likelihood.cleaned, network.shape), network.evidence
     errors = trainer.errors(network.weights)
@@ -206,24 +286,8 @@ def _shapes(record: Record, plant: Vector, choices: Choices, saturation: tuple[f
     return [shape(2, 2), shape(min(order, FIRST_POLES), max(order, 2)), shape(2, 2, 1 / record.pace / 2)]
 
 
-def _held_out_errors(search: NetworkSearch, start: Trained, folds: Indices) -> Vector:
-    """The errors in each block, of `start` as it trains on and is filtered without the measurements of that fold."""
-
-    def errors(fold: int) -> Vector:
-        trainer = Trainer(search.record.without(np.flatnonzero(folds == fold)), start.shape)
-        trained, found = (
-            trainer.train(start.weights, ROUND, search.choices.seed, start),
-            np.full(len(folds), np.nan),
-        )
-        found[trainer.rows] = (
-            trained.errors
-            if start.disturbance is None
-            else trainer.filtered(trained.errors, start.disturbance).errors
-        )
-        for first, stop in trainer.runs:  # A run that starts in a held-out block has no known start.
-            rows = trainer.rows[first:stop]
-            found[rows[np.cumsum(trainer.record.known[rows]) == 0]] = np.nan
-        return found
-
-    each = np.array(run_tasks(errors, range(FOLDS), search.choices.jobs))
+def _held_out(search: NetworkSearch, folds: Indices, errors: Callable[[Record], Vector]) -> Vector:
+    """The `errors` in each block, on the record without the measurements of that fold."""
+    records = [search.record.without(np.flatnonzero(folds == fold)) for fold in range(FOLDS)]
+    each = np.array(run_tasks(errors, records, search.choices.jobs))
     return np.where((folds >= 0) & search.record.known, each[folds, np.arange(len(folds))], np.nan)

@@ -1,52 +1,120 @@
 """A network of tanh neurons, rewritten as a piecewise-linear one.
 
 On a smooth plant, tanh neurons train to a lower error than kinked ones and have far truer slopes: a kinked
-network's slope jumps about between its few pieces. So the search may train tanh neurons, and each is then
-replaced by several piecewise-linear neurons along its own direction, with closely spaced kinks.
-
-`fitted_pieces` spends the kinks on the values. But a slow plant's gain is a small difference between large
-slopes, which pieces that change at different places spoil. `aligned_pieces` makes every neuron change piece at
-the same equilibria, so that along the static curve the whole network is a chord of the smooth one.
-Regressors `phi` start with a column of ones.
+network's slope jumps about between its few pieces. So the search trains tanh neurons. If the plant is told by its
+local models at rest, a few `chords` then take their place. Otherwise each is replaced by several piecewise-linear
+neurons along its own direction. Regressors `phi` start with a column of ones.
 """
+
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from pwlnn.arrays import Matrix, Vector
+from pwlnn.identification.networks.chords import StaticCurve, at_rest
 from pwlnn.identification.networks.training import Trainer
 from pwlnn.identification.weights import Weights
-from pwlnn.numerics.activations import ACTIVATIONS, Activation
+from pwlnn.numerics.activations import Activation
 
 SMOOTH = "tanh"
-GAIN_ERROR, RUN_ERROR = 0.05, 0.04
+FEW, CHORD = 32, 0.04
+"""So many neurons fit any board. Fewer do if the gain changes by less than this share from chord to chord."""
+GAIN_ERROR, RUN_ERROR = 0.1, 0.04
 """By what share the pieces may differ from smooth neurons, in static gain and in squared free-run error."""
+UNFELT = 0.012
+"""An error of this share of the output's spread costs a loop nothing, and is worth paying for `FEW` neurons."""
 REACH = 0.25
 """Kinks continue this share of a neuron's range beyond the data, so that a bend goes on a little."""
 FLAT = 4.0
 """Beyond this input, tanh is flat to 0.1%."""
-ON_THE_CURVE = 0.65
-"""The share of the aligned kinks that lie on the static curve."""
+RUN_ROWS = 10_000
 
 
-def piecewise(trainer: Trainer, smooth: Weights, activation: Activation, most: int) -> Weights:
-    """The fewest neurons of `activation`, up to `most`, that keep both the error and the gains of `smooth`."""
-    phi, count = trainer.phi[:: 1 + len(trainer.phi) // 1000], len(smooth.output)
-    rest, error = equilibria(smooth, phi), np.mean(trainer.errors(smooth) ** 2) + 1e-20
-    has_curve = len(rest) >= 50
-    tried: list[tuple[float, Weights]] = []
-    for neurons in sorted({min(pieces * count, most) for pieces in (4, 8, 12, 16, 24, 32, 64)}):
-        ways = [fitted_pieces(smooth, phi, activation, neurons)]
-        if has_curve and neurons >= 12 * count:
-            ways.append(aligned_pieces(smooth, phi, rest, activation, neurons))
-        for weights in ways:
-            miss = gain_error(smooth, weights, rest if has_curve else phi, activation) / GAIN_ERROR
-            if miss < 1 or neurons >= min(most, 64 * count):
-                tried.append(
-                    (max(miss, (np.mean(trainer.errors(weights) ** 2) / error - 1) / RUN_ERROR), weights)
-                )
-                if tried[-1][0] < 1:
-                    return weights
-    return min(tried, key=lambda pair: pair[0])[1]
+@dataclass(frozen=True, eq=False)
+class Rewriting:
+    """The ways to give `smooth` another `activation`, judged on the trainer's record."""
+
+    trainer: Trainer
+    smooth: Weights
+    activation: Activation
+
+    def fewest(self, most: int) -> Weights:
+        """The fewest neurons, up to `most`, that keep both the error and the gains."""
+        chords = self._chords(None)
+        if chords and self._miss(chords, UNFELT) < 1:
+            return chords
+        count, tried = len(self.smooth.output), list[tuple[float, Weights]]()
+        for neurons in sorted({min(pieces * count, most) for pieces in (4, 8, 12, 16, 24, 32, 64)}):
+            weights = self.fitted(neurons)
+            tried.append((self._miss(weights), weights))
+            if tried[-1][0] < 1:
+                break
+        return min([*tried, *([(self._miss(chords), chords)] if chords else [])], key=lambda one: one[0])[1]
+
+    def exactly(self, trained: Weights) -> Weights:
+        """As many neurons as `trained` has, which is a network of this activation that was fitted to the record."""
+        chords = self._chords(len(trained.output))
+        if chords is None or self._error(trained) < (1 - RUN_ERROR) * self._smooth_error:
+            return trained
+        return min(chords, trained, key=lambda weights: self._miss(weights, UNFELT))
+
+    def fitted(self, neurons: int) -> Weights:
+        return fitted_pieces(self.smooth, self._phi, self.activation, neurons)
+
+    def _chords(self, neurons: int | None) -> Weights | None:
+        each, record, shape = (
+            1 if _is_symmetric(self.activation) else 2,
+            self.trainer.record,
+            self.trainer.shape,
+        )
+        curve = StaticCurve.of(self.smooth, self._data)
+        if curve is None or (neurons or FEW) < 2 * each:
+            return None
+        neurons = neurons or int(np.clip(each * (curve.need[-1] // CHORD + 1), 2 * each, FEW))
+        u = record.u[:, :RUN_ROWS].T.copy()
+
+        def run(weights: Weights) -> Vector:
+            return weights.free_run(u, record.y[:1, None], shape.low, shape.high)
+
+        chords = curve.network(neurons // each, run, run(self.smooth))
+        return chords and chords.with_neurons(neurons, self.activation.name)
+
+    def _miss(self, weights: Weights, unfelt: float = 0.0) -> float:
+        """Under 1 if they keep the error, and the static gains at nine in ten of the data's levels."""
+        more = (self._error(weights) - self._smooth_error) / (RUN_ERROR * self._smooth_error + unfelt**2)
+        rests = np.isfinite(self._gains[0][:, 0])
+        if rests.mean() < 0.5:
+            return more
+        (b, a), (b_, a_) = ((b[rests], a[rests]) for b, a in (self._gains, self._gain_parts(weights)))
+        errors = np.linalg.norm(b_ * a - b * a_, axis=1) / (np.linalg.norm(b * a_, axis=1) + 1e-300)
+        return max(more, float(np.quantile(np.nan_to_num(errors, nan=1.0), 0.9)) / GAIN_ERROR)
+
+    def _gain_parts(self, weights: Weights) -> tuple[Matrix, Matrix]:
+        """b and a of the static gains b / a, at the rest that is nearest to each row of the data."""
+        rest = at_rest(weights, self._data[::4])
+        sums = weights.slopes(np.nan_to_num(rest)) @ weights.lags_of(self._data.shape[1]) * rest[:, :1]
+        return sums[:, 1:], 1 - sums[:, :1]
+
+    def _error(self, weights: Weights) -> float:
+        return float(np.mean(self.trainer.errors(weights) ** 2)) + 1e-20
+
+    @cached_property
+    def _smooth_error(self) -> float:
+        return self._error(self.smooth)
+
+    @cached_property
+    def _gains(self) -> tuple[Matrix, Matrix]:
+        return self._gain_parts(self.smooth)
+
+    @cached_property
+    def _phi(self) -> Matrix:
+        return self.trainer.phi[:: 1 + len(self.trainer.phi) // 1000]
+
+    @cached_property
+    def _data(self) -> Matrix:
+        record = self.trainer.record
+        return np.column_stack([record.y, record.u.T])[:: 1 + len(record) // 1000]
 
 
 def fitted_pieces(smooth: Weights, phi: Matrix, activation: Activation, neurons: int) -> Weights:
@@ -60,76 +128,6 @@ def fitted_pieces(smooth: Weights, phi: Matrix, activation: Activation, neurons:
         slopes, offsets = (1 / kinks, 0 * kinks) if symmetric else (kinks**0, -kinks)
         parts.append(_fit(activation, slopes, offsets, z))
     return _joined(smooth, parts, activation)
-
-
-def aligned_pieces(
-    smooth: Weights, phi: Matrix, rest: Matrix, activation: Activation, neurons: int
-) -> Weights:
-    """At most `neurons` neurons that meet `smooth` at common points of `rest`, and follow it beyond them."""
-    on_curve, count = smooth.hidden @ rest.T, len(smooth.output)
-    steps = np.linalg.norm(
-        np.diff(np.log(np.abs(_gain_parts(smooth, rest, ACTIVATIONS[SMOOTH])) + 1e-12)), axis=0
-    )
-    way = np.append(0, np.cumsum(np.minimum(steps, 5 * np.median(steps)) + np.median(steps) + 1e-12))
-    points = np.interp(
-        np.linspace(0, way[-1], int(ON_THE_CURVE * neurons / count)), way, np.arange(len(rest))
-    )
-
-    ladders = []
-    for z, v, along in zip(_samples(smooth, phi), smooth.output, on_curve, strict=True):
-        places, need = _ladder(z, v)
-        beyond = (places[1:] < along.min()) | (places[:-1] > along.max())
-        ladders.append((places, np.append(0, np.cumsum(np.diff(need) * beyond))))
-    counts = _shares([need[-1] for _, need in ladders], neurons - count * (len(points) + 2))
-    parts = []
-    for along, (places, need), extra in zip(on_curve, ladders, counts, strict=True):
-        others = np.interp((np.arange(extra) + 0.5) / max(extra, 1) * need[-1], need, places)
-        kinks = np.concatenate([np.interp(points, np.arange(len(rest)), along), others, places[[0, -1]]])
-        kinks = np.unique(kinks.round(3))  # A narrower piece would add nothing but huge weights.
-        kinks = kinks if len(kinks) > 1 else kinks + np.array([-1e-3, 1e-3])
-        half = np.diff(kinks) / 2
-        slopes, offsets = (
-            (1 / half, -1 - kinks[:-1] / half) if _is_symmetric(activation) else (kinks**0, -kinks)
-        )
-        # Through the kinks exactly, and flat beyond the last.
-        ends = np.array([kinks[0] - 1, *kinks, kinks[-1] + 1])
-        parts.append(_fit(activation, slopes, offsets, ends, np.tanh(ends.clip(kinks[0], kinks[-1]))))
-    return _joined(smooth, parts, activation)
-
-
-def equilibria(smooth: Weights, phi: Matrix) -> Matrix:
-    """Regressors at rest, in the order of their output, with inputs near those that the data has there."""
-    signals = smooth.terms[:, 0]
-    if not (signals == 0).any():
-        return phi[:0]
-    lags_of = np.vstack([np.zeros(signals.max() + 1), np.eye(signals.max() + 1)[signals]])
-    data = phi @ lags_of / lags_of.sum(axis=0)  # The output, then each input.
-    levels = np.linspace(np.quantile(data[:, 0], 0.005), np.quantile(data[:, 0], 0.995), 400)
-    nearness = np.exp(-(((levels[:, None] - data[:, 0]) / (0.05 * np.ptp(levels) + 1e-12)) ** 2)) + 1e-100
-    inputs = nearness @ data[:, 1:] / nearness.sum(axis=1, keepdims=True)
-    for _ in range(20):  # Newton's method, with the least change of the inputs.
-        rest = np.column_stack([levels, inputs]) @ lags_of.T + np.eye(1, phi.shape[1])
-        value, slope = ACTIVATIONS[SMOOTH].evaluate(rest @ smooth.hidden.T)
-        pull = (smooth.bypass + (slope * smooth.output) @ smooth.hidden) @ lags_of[:, 1:]
-        miss = rest @ smooth.bypass + value @ smooth.output - levels
-        step = pull * (miss / (np.sum(pull**2, axis=1) + 1e-300))[:, None]
-        inputs = (inputs - step.clip(-0.5, 0.5)).clip(data[:, 1:].min(axis=0), data[:, 1:].max(axis=0))
-    return rest[np.abs(step).max(axis=1) < 1e-6]
-
-
-def gain_error(smooth: Weights, pieces: Weights, phi: Matrix, activation: Activation) -> float:
-    """The relative difference in local static gain that nine in ten rows of `phi` stay under."""
-    (b, a), (b_, a_) = _gain_parts(smooth, phi, ACTIVATIONS[SMOOTH]), _gain_parts(pieces, phi, activation)
-    return float(np.quantile(np.abs(b_ * a - b * a_) / (np.abs(b * a_) + 1e-300), 0.9))
-
-
-def _gain_parts(weights: Weights, phi: Matrix, activation: Activation) -> Matrix:
-    """b and a of the local static gain b / a at each row of `phi`."""
-    local = (
-        weights.bypass + (activation.evaluate(phi @ weights.hidden.T)[1] * weights.output) @ weights.hidden
-    )
-    past = weights.terms[:, 0] == 0
-    return np.array([local[:, 1:][:, ~past].sum(axis=1), 1 - local[:, 1:][:, past].sum(axis=1)])
 
 
 def _is_symmetric(activation: Activation) -> bool:
@@ -161,12 +159,10 @@ def _shares(needs: list[float], total: int) -> Vector:
     return np.diff(np.round(running / running[-1] * max(total, 0)), prepend=0)
 
 
-def _fit(
-    activation: Activation, slopes: Vector, offsets: Vector, z: Vector, values: Vector | None = None
-) -> tuple[Vector, Vector, Vector]:
-    """The pieces act(slopes z + offsets), and the weights on them, z and 1 that give `values` (tanh z)."""
+def _fit(activation: Activation, slopes: Vector, offsets: Vector, z: Vector) -> tuple[Vector, Vector, Vector]:
+    """The pieces act(slopes z + offsets), and the weights on them, z and 1 that give tanh z."""
     columns = np.column_stack([activation.evaluate(z[:, None] * slopes + offsets)[0], z, z**0])
-    return slopes, offsets, np.linalg.lstsq(columns, np.tanh(z) if values is None else values, rcond=1e-9)[0]
+    return slopes, offsets, np.linalg.lstsq(columns, np.tanh(z), rcond=1e-9)[0]
 
 
 def _joined(smooth: Weights, parts: list[tuple[Vector, Vector, Vector]], activation: Activation) -> Weights:

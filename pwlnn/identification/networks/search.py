@@ -7,6 +7,9 @@ from functools import partial
 from itertools import product
 from typing import TypeAlias
 
+import numpy as np
+
+from pwlnn.arrays import Vector
 from pwlnn.identification.climbing import Step, climb
 from pwlnn.identification.networks.pieces import SMOOTH
 from pwlnn.identification.networks.shape import Shape
@@ -65,20 +68,28 @@ class NetworkSearch:
         )
 
     def with_neurons(self, linear: Trained, activation: str, number: int = 0) -> Trained:
-        shape = replace(linear.shape, neurons=self.choices.neurons or FIRST_NEURONS, activation=activation)
+        given = self.choices.neurons or 0
+        neurons = (
+            given
+            if given and activation == self.choices.activation
+            else min(given or FIRST_NEURONS, FIRST_NEURONS)
+        )
+        shape = replace(linear.shape, neurons=neurons, activation=activation)
         return Trainer(self.record, shape).train(
             linear.weights, 2 * ROUND, (*self.choices.seed, number), linear
         )
 
     @property
     def activations(self) -> list[str]:
-        """What may be trained. Smooth neurons can stand in for kinked ones whose number is free.
+        """What may be trained. Smooth neurons can stand in for kinked ones.
 
         They also grow better, which counts for more on a long record than how the first few fare.
         """
-        if activation_named(self.choices.activation).linear_piece is None or self.choices.neurons is not None:
+        if activation_named(self.choices.activation).linear_piece is None:
             return [self.choices.activation]
-        return [SMOOTH] + [self.choices.activation] * (len(self.record) < SEED_ROWS)
+        return [SMOOTH] + [self.choices.activation] * (
+            len(self.record) < SEED_ROWS and not self.choices.neurons
+        )
 
     def climb(self, best: Trained, budget: float, rows: int) -> Trained:
         """The best for a log of so many `rows` that the `budget` finds. Each climb keeps its first dispersion."""
@@ -110,6 +121,18 @@ class NetworkSearch:
                 break
         return best
 
+    def errors(self, start: Trained, record: Record) -> Vector:
+        """Those of `start` once it has trained on, and is filtered with, the known rows of `record`."""
+        trainer, found = Trainer(record, start.shape), np.full(len(record), np.nan)
+        errors = trainer.train(start.weights, ROUND, self.choices.seed, start).errors
+        found[trainer.rows] = (
+            errors if start.disturbance is None else trainer.filtered(errors, start.disturbance).errors
+        )
+        for first, stop in trainer.runs:  # A run that starts among unknown rows has no known start.
+            rows = trainer.rows[first:stop]
+            found[rows[np.cumsum(record.known[rows]) == 0]] = np.nan
+        return found
+
     def _moved(self, best: Trained, move: Move | None) -> Trained | None:
         """With no move, the same shape trains on."""
         shape = move(best.shape) if move else best.shape
@@ -126,7 +149,7 @@ class NetworkSearch:
     def _allows(self, shape: Shape) -> bool:
         return (
             self.choices.lags(shape.y_lags, shape.u_lags) == (shape.y_lags, shape.u_lags)
-            and self.choices.neurons in (None, shape.neurons)
+            and (self.choices.neurons is None or shape.neurons <= self.choices.neurons)
             and all(lags[0] >= self.earliest for lags in shape.u_lags if lags)
             and shape.reach < self.record.piece_length / 2
             and shape.size <= min(MOST_WEIGHTS, len(self.record) // 4)

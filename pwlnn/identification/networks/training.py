@@ -164,7 +164,7 @@ class Trainer:
                 return self._diverged(start)
             information, excess = (
                 (upper + np.triu(upper, 1).T) / variance,
-                _persistence(problem.errors, self.record.pace),
+                persistence(problem.errors, self.record.pace),
             )
             gains = np.linalg.eigvalsh(information / np.sqrt(np.outer(shares, shares))).clip(0)
             size = float(shares @ (vector - center) ** 2)
@@ -305,7 +305,7 @@ def _shorter(runs: Indices, length: int) -> Indices:
     return np.vstack([np.column_stack([edge[:-1], edge[1:]]) for edge in edges])
 
 
-def _persistence(errors: Vector, pace: float) -> float:
+def persistence(errors: Vector, pace: float) -> float:
     """A network's dispersion: over how many rows its errors stay alike, by the means of batches.
 
     Errors much slower than the `pace` are nothing that the weights could follow.
