@@ -16,7 +16,7 @@ from pwlnn.identification.weights import Weights
 from pwlnn.numerics.activations import activation_named
 from pwlnn.numerics.parallel import run_tasks
 
-RENEWED, PATIENCE, GAIN = 4, 3, 0.02
+RENEWED, PATIENCE, GAIN = 4, 2, 0.02
 """One neuron in so many is drawn afresh in a round. That ends after so many rounds that gain under this share."""
 WILD, WORSE_TOGETHER = 3.0, 1.5
 """A start is dropped if it strays this many times as far as most, or multiplies its error so in an average."""
@@ -25,7 +25,7 @@ DOUBT = 50.0
 DISAGREEMENT = 0.25
 """The weight, beside an error, of how far a start strays from the others under another input."""
 FEW_STARTS = 4
-PIECES = 6
+PIECES = 4
 """Room for so many kinked neurons is kept for each smooth one."""
 PROBE_ROWS = 5000
 
@@ -39,8 +39,9 @@ def committee(
     room = (choices.neurons or choices.effort.neurons) // (max(shape.neurons, 1) * (PIECES if smooth else 1))
     most = max(room, 1) if shape.neurons else 1
     # Where the errors are sure, a few starts that train long do best. Otherwise an average of many does.
-    doubt = min(DOUBT * shape.size * chosen.evidence.dispersion / len(record), 1.0)
-    count = int(np.clip(doubt * budget / chosen.work / 3, 2, min(choices.effort.starts, max(2 * most, 8))))
+    doubt = DOUBT * shape.size * chosen.evidence.dispersion / len(record)
+    count = int(np.clip(FEW_STARTS * doubt * choices.effort.work**0.5, FEW_STARTS, choices.effort.starts))
+    doubt = min(doubt, 1.0)
     search.progress(f"{count} starts")
     starts = _starts(search, chosen, linear, count, budget) if shape.neurons else [chosen]
     if len(record) > len(search.record):
@@ -68,7 +69,7 @@ def committee(
 def _starts(
     search: NetworkSearch, chosen: Trained, linear: Trained, count: int, budget: float
 ) -> list[Trained]:
-    """Each gets new neurons in place of weak ones, for as long as that pays."""
+    """Many begin afresh. Each of a few gets new neurons in place of weak ones, for as long as that pays."""
     trainer, neurons, many = Trainer(search.record, chosen.shape), chosen.shape.neurons, count > FEW_STARTS
 
     def train(number: int, last: list[Trained], turn: int) -> Trained:
@@ -84,7 +85,7 @@ def _starts(
 
     starts = run_tasks(partial(train, last=[chosen] * count, turn=0), range(count), search.choices.jobs)
     spent, idle, turn = sum(one.work for one in starts), 0, 0
-    while spent < budget and idle < PATIENCE:
+    while spent < budget and idle < PATIENCE and not many:
         turn += 1
         tried = run_tasks(partial(train, last=starts, turn=turn), range(count), search.choices.jobs)
         gains = [

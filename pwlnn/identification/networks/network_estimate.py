@@ -93,11 +93,15 @@ def network_estimate(
     soonest = np.nanmin([p.lag(plant.plant, index) for index in range(len(record.u))])
     search = NetworkSearch(record, choices, int(soonest >= 2 or (closed and soonest >= 1)), progress)
     own, richer, sooner = _shapes(record, plant.plant, choices, saturation)
-    seed = linear = search.linear(own, closed)
-    if richer != own and (other := search.linear(richer, closed)).error < BETTER**2 * linear.error:
-        seed, linear, sooner = other, other, richer
+    shapes = list(dict.fromkeys((own, sooner, richer)))
+    linears = run_tasks(partial(search.linear, disturbed=closed), shapes, choices.jobs)
+    if richer not in (own, sooner):
+        longer = linears.pop()
+        linears = [longer] if longer.error < BETTER**2 * min(one.error for one in linears) else linears
+    linears.sort(key=lambda one: one.error)
+    seed = linear = linears[0]
     if choices.neurons != 0:
-        seed = search.with_neurons(linear, search.activations[0])
+        seed = search.with_neurons(linear)
     if not (needed or _gains(seed, linear)):
         return None
     to_beat = math.inf if needed else left
@@ -109,8 +113,7 @@ def network_estimate(
         ):
             return None
 
-    linears = [linear] if sooner == linear.shape else [linear, search.linear(sooner, closed)]
-    seed = min(linears, key=lambda one: one.error) if choices.neurons == 0 else search.seed(linears, seed)
+    seed = seed if choices.neurons == 0 else search.seed(linears, seed)
     wider = search
     if len(everything) > len(record):
         everything = everything.thinned(choices.effort.rows)
@@ -186,10 +189,10 @@ def _network(
     if rival:
         if _is_noise(rival.evidence, wider.record):
             return rival
-        seed = wider.climb(seed, SEARCH_SHARE * budget / 4, len(everything))
+        seed = wider.climb(seed, SEARCH_SHARE * budget / 4)
         if not seed.evidence.criterion() < rival.evidence.criterion():
             return rival
-    chosen = wider.climb(seed, SEARCH_SHARE * budget, len(everything))
+    chosen = wider.climb(seed, SEARCH_SHARE * budget)
     if not math.isfinite(chosen.evidence.deviance):
         return None
     linear = min(linears, key=lambda one: abs(one.shape.terms[-1, 1] - chosen.shape.terms[-1, 1]))

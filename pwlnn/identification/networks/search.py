@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import product
 from typing import TypeAlias
 
 import numpy as np
@@ -22,12 +21,12 @@ from pwlnn.numerics.parallel import Progress, run_tasks
 
 Move: TypeAlias = Callable[[Shape], Shape]
 
-FIRST_NEURONS, SEED_ROWS, SETTLING = 4, 4000, 4
+FIRST_NEURONS, SETTLING = 4, 4
 MOST_OUTPUT_LAGS, MOST_INPUT_LAGS, MOST_NEURONS, MOST_WEIGHTS = 12, 64, 64, 1000
 MOST_NEW_LAGS = 12
 FINE_WHITENING = 5e-4
-WORTH = 0.02
-"""A step must lower the variance of the errors by this share. Training alone goes on gaining less."""
+WORTH, PRICE = 0.02, 5e-4
+"""By what share a step must lower the variance of the errors, and at an effort of 1 each weight that it adds."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,51 +50,29 @@ class NetworkSearch:
     def seed(self, linears: list[Trained], first: Trained) -> Trained:
         """The best neurons on any of the linear models, once they have settled. `first` is a start on the first.
 
-        One start's luck outweighs much else, so a short record gets several.
+        One start's luck outweighs much else, so each gets another.
         """
-        repeats = range(1, 2 + min(SEED_ROWS // len(self.record), 1))
-        tasks = list(product(linears, self.activations, repeats))
+        tasks = [(linear, number) for linear in linears for number in range(linear is linears[0], 2)]
         starts = [first, *run_tasks(lambda task: self.with_neurons(*task), tasks, self.choices.jobs)]
-        each = [
-            min((one for one in starts if one.shape.u_lags == linear.shape.u_lags), key=_deviance)
-            for linear in linears
-        ]
-        return min(run_tasks(self.settled, each, self.choices.jobs), key=_deviance)
+        return self.settled(min(starts, key=_deviance))
 
     def settled(self, trained: Trained) -> Trained:
         return Trainer(self.record, trained.shape).train(
             trained.weights, SETTLING * ROUND, self.choices.seed, trained
         )
 
-    def with_neurons(self, linear: Trained, activation: str, number: int = 0) -> Trained:
-        given = self.choices.neurons or 0
-        neurons = (
-            given
-            if given and activation == self.choices.activation
-            else min(given or FIRST_NEURONS, FIRST_NEURONS)
-        )
-        shape = replace(linear.shape, neurons=neurons, activation=activation)
-        return Trainer(self.record, shape).train(
-            linear.weights, 2 * ROUND, (*self.choices.seed, number), linear
-        )
+    def with_neurons(self, linear: Trained, number: int = 0) -> Trained:
+        """Smooth ones, which stand in for kinked ones until the search is over."""
+        activation, given = activation_named(self.choices.activation), self.choices.neurons or FIRST_NEURONS
+        if activation.linear_piece is None:
+            shape = replace(linear.shape, neurons=given, activation=activation.name)
+        else:
+            shape = replace(linear.shape, neurons=min(given, FIRST_NEURONS), activation=SMOOTH)
+        return Trainer(self.record, shape).train(linear.weights, 2 * ROUND, (*self.choices.seed, number), linear)
 
-    @property
-    def activations(self) -> list[str]:
-        """What may be trained. Smooth neurons can stand in for kinked ones.
-
-        They also grow better, which counts for more on a long record than how the first few fare.
-        """
-        if activation_named(self.choices.activation).linear_piece is None:
-            return [self.choices.activation]
-        return [SMOOTH] + [self.choices.activation] * (
-            len(self.record) < SEED_ROWS and not self.choices.neurons
-        )
-
-    def climb(self, best: Trained, budget: float, rows: int) -> Trained:
-        """The best for a log of so many `rows` that the `budget` finds. Each climb keeps its first dispersion."""
-        steps: list[Step[Trained]] = [
-            partial(self._moved, move=move) for move in self._moves(len(best.shape.u_lags))
-        ]
+    def climb(self, best: Trained, budget: float) -> Trained:
+        """The best that the `budget` finds. Each climb keeps its first dispersion."""
+        steps: list[Step[Trained]] = [partial(self._moved, move=move) for move in self._moves(len(best.shape.u_lags))]
 
         def goes_on(tried: list[Trained]) -> bool:
             shape = tried[-1].shape
@@ -104,18 +81,15 @@ class NetworkSearch:
             )
             return sum(one.work for one in tried) < budget
 
+        def criterion(trained: Trained, dispersion: float) -> float:
+            price = PRICE / self.choices.effort.work * trained.shape.size * len(self.record)
+            return trained.evidence.criterion(dispersion) + price / dispersion
+
         while budget > 0 and math.isfinite(best.evidence.deviance):
             first = best.evidence.dispersion
-            # The search has the liveliest stretches, so the other rows count for less.
-            dispersion = first * math.sqrt(len(self.record) / rows)
-            best, *others = climb(
-                best,
-                steps,
-                partial(criterion, dispersion=dispersion),
-                self.choices.jobs,
-                goes_on,
-                WORTH * len(self.record) / dispersion,
-            )
+            # Training alone can gain what the weights fit of the errors by luck.
+            worth = WORTH * len(self.record) / first + 2 * best.shape.size
+            best, *others = climb(best, steps, partial(criterion, dispersion=first), self.choices.jobs, goes_on, worth)
             budget -= sum(one.work for one in others)
             if best.evidence.dispersion > first / 2:
                 break
@@ -154,10 +128,6 @@ class NetworkSearch:
             and shape.reach < self.record.piece_length / 2
             and shape.size <= min(MOST_WEIGHTS, len(self.record) // 4)
         )
-
-
-def criterion(trained: Trained, dispersion: float) -> float:
-    return trained.evidence.criterion(dispersion)
 
 
 def _deviance(trained: Trained) -> float:
