@@ -134,7 +134,7 @@ class Diagnosis:
         plant[p.EARLIEST], p.paths(plant)[:, p.DELAY] = 0.0, np.log1p(lags.clip(0.05))
         return likelihood.fit(plant, FINISH)
 
-    def check_explained(self, selection: Selection, choices: Choices) -> float:
+    def check_explained(self, selection: Selection, jobs: int | None) -> float:
         """How far the inputs lower the criterion. Refuse an output that its own drift and noise explain as well."""
         best = selection.best
         if math.isfinite(selection.scores[0]) and _is_plain(selection):
@@ -145,7 +145,7 @@ class Diagnosis:
             np.maximum(alone[[p.LOAD, p.MOTION]], math.log(best.record.noise)),
         )
         rivals = select(
-            [best.likelihood.fit(alone, FINISH)], linear_moves() + noise_moves(), choices.jobs, events=False
+            [best.likelihood.fit(alone, FINISH)], linear_moves() + noise_moves(), jobs, events=False
         )
         lead = min(fit.evidence.criterion(selection.dispersion) for fit in rivals.fits) - selection.scores[0]
         if lead > 0:

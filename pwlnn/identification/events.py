@@ -20,8 +20,8 @@ STANDS_OUT = 3.5
 """Standard deviations from which a row is worth proposing. The criterion then decides."""
 NEAR_THE_BEST = 0.6
 """Rows are proposed together while they stand out by this share of the most that any does."""
-MOST_AT_ONCE, MOST_STEPS = 32, 6
-"""A load that steps more often is a random walk."""
+MOST_AT_ONCE, MOST = 32, {"steps": 6, "restarts": 12}
+"""A load that steps more often is a random walk, and an output that jumps more often has some other cause."""
 MISFIT, NEIGHBOURS = 0.25, 3
 """A model may be off by this share of its own response: nearby in time for a load, and in so many rows otherwise.
 What that could explain is no event. It must stay in the errors, where it widens the posterior."""
@@ -35,7 +35,7 @@ def more_events(fit: Fit, kind: str) -> Events:
     power = np.cumsum(np.pad(fit.contributions.sum(axis=1) ** 2, (reach + 1, reach)))
     doubt = MISFIT * np.sqrt(power[2 * reach + 1 :] - power[: -2 * reach - 1])
     more = {**getattr(known, kind), **_peaks(_smoothed(fit)[kind], doubt, unit)}
-    return replace(known, **{kind: dict(list(more.items())[: MOST_STEPS if kind == "steps" else None])})
+    return replace(known, **{kind: dict(list(more.items())[: MOST.get(kind)])})
 
 
 def without_needless(fit: Fit) -> Events:

@@ -101,7 +101,7 @@ def _estimate(diagnosis: Diagnosis, choices: Choices, progress: Progress) -> Est
     if choices.neurons != 0:
         moves += nonlinear_moves(len(record.u), saturation)
     others = input_moves(len(record.u)) + noise_moves()
-    selection = select(begin(likelihood, blank, choices.jobs), moves + others, choices.jobs)
+    selection = select(begin(likelihood, blank, choices.jobs, closed), moves + others, choices.jobs)
     # Under a controller the input follows the output at once, so nothing else can be seen to do so.
     if not (firsts or diagnosis.setpoint_moves) and (earlier := diagnosis.earlier(selection)) and not closed:
         selection = select([earlier], moves + others, choices.jobs)
@@ -121,8 +121,12 @@ def _estimate(diagnosis: Diagnosis, choices: Choices, progress: Progress) -> Est
         weights = equations(selection.best, choices).weights
         idle = len(weights.output) and not weights.output.any() and is_stable(selection.best.plant)
         needed = bool(choices.fixes_lags or choices.neurons not in (None, len(weights.output)) or idle)
-        lead = diagnosis.check_explained(selection, choices) if needed else math.inf
+        lead = diagnosis.check_explained(selection, choices.jobs) if needed else math.inf
         found = network_estimate(selection, diagnosis.record, saturation, choices, closed, needed, progress)
+        if found and not (
+            needed or len(found.likeliest.weights.output)
+        ):  # Its first state alone may explain a run.
+            lead = diagnosis.check_explained(selection, choices.jobs)
         return found and replace(found, lead=lead)
 
     # A network can follow a few moves whatever the cause, so there the plants get their best chance first.
@@ -132,6 +136,6 @@ def _estimate(diagnosis: Diagnosis, choices: Choices, progress: Progress) -> Est
         return found
     if record.moves >= MANY_MOVES:
         selection = reconsidered()
-    lead = diagnosis.check_explained(selection, choices)
+    lead = diagnosis.check_explained(selection, choices.jobs)
     diagnosis.check_delays(selection.best)
     return replace(plant_estimate(selection, choices), lead=lead)

@@ -70,7 +70,7 @@ class Filter(NamedTuple):
         return cls(
             record.u, record.y, record.blur, burst, record.edges, record.input_facts, record.floor, record.pace,
             record.centred, np.zeros(rows, bool), padded_zeros(rows, 2 * LANES), padded_zeros(rows + _TAPS, LANES),
-            padded_zeros(_FEEDS + _TAPS * len(record.u), LANES), np.zeros((5, max(rows + p.MOST_ZEROS, p.SEGMENTS + 1))),
+            padded_zeros(_FEEDS + _TAPS * len(record.u), LANES), np.zeros((5, max(rows + _TAPS, p.SEGMENTS + 1))),
         )  # fmt: skip
 
 

@@ -14,7 +14,7 @@ from pwlnn.identification.kalman import LANES
 from pwlnn.identification.likelihood import PARTS, Fit, Likelihood
 from pwlnn.identification.moves import Move, jumps_in_time, simpler_moves
 from pwlnn.identification.record import Record
-from pwlnn.identification.starts import COLOUR, calm_guesses, first_guesses
+from pwlnn.identification.starts import COLOUR, calm_guesses, first_guesses, held_guesses
 from pwlnn.numerics.parallel import run_tasks
 
 GLANCE, LOOK, FINISH = 4, 10, 40
@@ -63,13 +63,17 @@ class Selection:
         return np.array([fit.evidence.criterion(self.dispersion) for fit in self.fits])
 
 
-def begin(likelihood: Likelihood, blank: Vector, jobs: int | None, count: int = STARTS) -> list[Fit]:
+def begin(likelihood: Likelihood, blank: Vector, jobs: int | None, closed: bool) -> list[Fit]:
     """Fits from the likeliest first guesses that differ in dead time, sign or order. The best comes first."""
     distinct: dict[bytes, Vector] = {}
     for plant in likelihood.ranked(first_guesses(likelihood.record, blank)):
         gains, delays = p.paths(plant)[:, [p.GAIN, p.DELAY]].T
         distinct.setdefault(np.append(gains > 0, [*delays.round(), p.order(plant)]).tobytes(), plant)
-    fits = run_tasks(partial(likelihood.fit, epochs=LOOK), list(distinct.values())[:count], jobs)
+    starts = list(distinct.values())[:STARTS]
+    if closed:
+        held = np.array([likelihood.with_gains(plant) for plant in held_guesses(likelihood.record, blank)])
+        starts.append(likelihood.ranked(held)[0])
+    fits = run_tasks(partial(likelihood.fit, epochs=LOOK), starts, jobs)
     if min(map(_lateness, fits)) > SOON and not likelihood.given:
         p.paths(prompt := blank.copy())[:, p.DELAY] = 0.1
         fits.append(likelihood.fit(likelihood.ranked(first_guesses(likelihood.record, prompt))[0], LOOK))

@@ -63,6 +63,17 @@ def calm_guesses(record: Record, blank: Vector, delays: Vector) -> Matrix:
     return np.array(guesses)
 
 
+def held_guesses(record: Record, blank: Vector) -> Matrix:
+    """Plants that would fall without a controller, which hides that from least squares. The gains are still open."""
+    guesses: list[Vector] = []
+    for rate, delay in product(np.geomspace(record.pace / 2, 0.05, 3), (0.5, 3.0)):
+        plant = with_poles(blank, np.exp([rate, -rate]), len(record))
+        own = p.paths(plant)
+        own[:, p.DELAY], own[:, p.GAIN] = np.nan_to_num(own[:, p.DELAY], nan=math.log1p(delay)), p.SMALL
+        guesses.append([*_with_noises(plant, record, 2 * rate)][-1])  # The richest noise misleads least.
+    return np.array(guesses)
+
+
 def with_poles(blank: Vector, poles: NDArray, rows: int) -> Vector:
     """`blank` with these poles of the z-plane, or with the nearest that a plant can have."""
     plant, rates = blank.copy(), -np.log(np.where(poles.imag, poles, np.maximum(poles.real, 1e-9)) + 0j)

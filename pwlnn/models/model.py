@@ -186,7 +186,8 @@ class Model(Result):
         if y_init is not None:
             start = self._first_outputs(y_init, len(log))
             log.y, init = np.vstack([start, log.y[len(start) :]]), len(start)
-        run = play(self.equation, self.dt, log, init)
+        noise = np.array([output.noise for output in self.outputs])
+        run = play(self.equation, self.dt, log, init, noise if y_init is None else None)
         for message in run.warnings:
             _warn(message)
         y = np.where(run.given[:, None] & np.isfinite(log.y), log.y, run.y)

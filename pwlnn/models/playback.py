@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from pwlnn.arrays import Mask, Matrix, Vector, filled
 from pwlnn.errors import DataError
@@ -16,6 +17,8 @@ LONGEST_WINDOW = 400
 """The most rows that are smoothed into a starting state."""
 WITHIN_NOISE = 2.0
 """A model follows rows to within the noise if its rms error is at most this many standard deviations."""
+FEW_POLES, EARLIER, MISFIT = 4, 8000, 0.003
+"""A linear model with more poles starts from so many unknown earlier inputs, and may miss this share of an output."""
 AT_REST = (
     "The first {given} output rows are fewer than the model's longest lag, {needed}, so the plant is taken to "
     "be at rest before them."
@@ -74,12 +77,38 @@ def _pieces(log: Data, init: int) -> Iterator[tuple[slice, int]]:
             yield rows, int(np.flatnonzero(known.any(axis=1))[-1]) + 1
 
 
+def _from_earlier_inputs(equation: Equation, u: Matrix, head: Matrix, noise: Vector) -> Matrix | None:
+    """The likeliest run through `head` of a stable linear equation, if its unknown earlier inputs were like `u`.
+
+    The last few outputs of a plant of high order say too little of its state, and their noise would ring for long.
+    """
+    if equation.network.neurons or equation.lags.memory <= FEW_POLES:
+        return None
+    first, start = max(len(head) - LONGEST_WINDOW, 0), head.mean(axis=0, keepdims=True)
+    known, spans = head[first:], np.ptp(head, axis=0)
+    inputs = np.vstack([np.tile(u.mean(axis=0), (EARLIER, 1)), u[first : len(head)]])
+    run, columns = equation.free_run(inputs, start), []
+    for pulse in np.diag(u.std(axis=0)):
+        response = equation.free_run(inputs + np.outer(np.arange(len(inputs)) == 1, pulse), start) - run
+        if not np.abs(response[EARLIER:]).max() <= np.abs(response).max() / 10:
+            return None
+        columns.append(sliding_window_view(response[2:], len(known), axis=0).transpose(0, 2, 1))
+    effects = np.concatenate(columns).reshape(-1, known.size)
+    state, doubt = effects.T @ effects, np.resize(noise**2 + (MISFIT * spans) ** 2 + 1e-300, known.size)
+    # A load may have moved the level, which is no part of the state.
+    covariance = state + np.tile(np.diag(spans**2), (len(known),) * 2) + np.diag(doubt)
+    change = state @ np.linalg.solve(covariance, (known - run[EARLIER:]).ravel())
+    return np.vstack([head[:first], run[EARLIER:] + change.reshape(known.shape)])
+
+
 def _smoothed(equation: Equation, u: Matrix, head: Matrix, noise: Vector) -> Matrix:
     """`head`, with its last rows replaced by the free run that fits them best.
 
     Two noisy samples give a poor slope, and a slow plant remembers that for long. The window is the longest
     that the model follows to within the noise: over a longer one, its own errors would bias the state.
     """
+    if (found := _from_earlier_inputs(equation, u, head, noise)) is not None:
+        return found
     memory = equation.lags.memory
     earliest = equation.lags.longest - memory if len(head) >= equation.lags.longest else 0
     window = min(len(head) - earliest, LONGEST_WINDOW)

@@ -21,7 +21,7 @@ from pwlnn.numerics.lm import Damping, levenberg_marquardt
 
 LEVELS, NEWTON_STEPS = 400, 20
 TAILS = 0.06
-"""Chords grow longer towards the ends of the curve, over this share of the data: a log reaches past its working range."""
+"""Chords grow longer over this share of the data at each end: a log reaches past its working range."""
 DYNAMICS = 0.3
 """How much a change in the plant's speed needs a new chord, beside the same change in its gain."""
 BEYOND = 5.0
@@ -60,7 +60,7 @@ class StaticCurve:
     def of(cls, smooth: Weights, data: Matrix) -> "StaticCurve | None":
         """Through the middle of the `data` (the output, then the inputs), if the network can rest there."""
         y = np.sort(data[:, 0])
-        levels = np.linspace(*np.quantile(y, [0.005, 0.995]), LEVELS)
+        levels = np.linspace(np.quantile(y, 0.005), np.quantile(y, 0.995), LEVELS)
         near = np.exp(-(((levels[:, None] - data[:, 0]) / (0.05 * np.ptp(y))) ** 2)) + 1e-100
         starts = np.column_stack([levels, near @ data[:, 1:] / near.sum(axis=1, keepdims=True)])
         rest = at_rest(smooth, np.vstack([starts, data.min(axis=0), data.max(axis=0)]))[:LEVELS]
@@ -119,7 +119,8 @@ class _Differenced:
     """Least squares on `errors`, by finite differences."""
 
     def __init__(self, errors: Callable[[Vector], Vector]) -> None:
-        self.errors, self.last = errors, np.zeros(0)
+        self.errors = errors
+        self.last: Vector = np.zeros(0)
 
     def cost(self, weights: Vector, ceiling: float) -> float:
         self.last = self.errors(weights)

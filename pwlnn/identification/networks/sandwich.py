@@ -191,7 +191,13 @@ class SandwichFit:
             allowed = start.neurons <= choices.effort.neurons and len(start.a) <= MOST_ORDER
             return self.of(self.record, start) if allowed else None
 
-        moves = [replace, _longer, _higher, partial(_finer, u=self.record.u), _branched]
+        moves: list[Callable[[Sandwich], Sandwich]] = [
+            replace,
+            _longer,
+            _higher,
+            partial(_finer, u=self.record.u),
+            _branched,
+        ]
         steps, worth = (
             [partial(step, move=move) for move in moves],
             WORTH / choices.effort.work * len(self.record),

@@ -47,13 +47,15 @@ class NetworkSearch:
         like = replace(trained, disturbance=trainer.fit_disturbance(trained.errors))
         return trainer.train(trained.weights, 2 * ROUND, self.choices.seed, like)
 
-    def seed(self, linears: list[Trained], first: Trained) -> Trained:
-        """The best neurons on any of the linear models, once they have settled. `first` is a start on the first.
+    def seed(self, linears: list[Trained], firsts: list[Trained]) -> Trained:
+        """The best neurons on any of the linear models, once they have settled. `firsts` are starts on the first few.
 
         One start's luck outweighs much else, so each gets another.
         """
-        tasks = [(linear, number) for linear in linears for number in range(linear is linears[0], 2)]
-        starts = [first, *run_tasks(lambda task: self.with_neurons(*task), tasks, self.choices.jobs)]
+        tasks = [
+            (linear, number) for at, linear in enumerate(linears) for number in range(at < len(firsts), 2)
+        ]
+        starts = [*firsts, *run_tasks(lambda task: self.with_neurons(*task), tasks, self.choices.jobs)]
         return self.settled(min(starts, key=_deviance))
 
     def settled(self, trained: Trained) -> Trained:
@@ -68,11 +70,15 @@ class NetworkSearch:
             shape = replace(linear.shape, neurons=given, activation=activation.name)
         else:
             shape = replace(linear.shape, neurons=min(given, FIRST_NEURONS), activation=SMOOTH)
-        return Trainer(self.record, shape).train(linear.weights, 2 * ROUND, (*self.choices.seed, number), linear)
+        return Trainer(self.record, shape).train(
+            linear.weights, 2 * ROUND, (*self.choices.seed, number), linear
+        )
 
     def climb(self, best: Trained, budget: float) -> Trained:
         """The best that the `budget` finds. Each climb keeps its first dispersion."""
-        steps: list[Step[Trained]] = [partial(self._moved, move=move) for move in self._moves(len(best.shape.u_lags))]
+        steps: list[Step[Trained]] = [
+            partial(self._moved, move=move) for move in self._moves(len(best.shape.u_lags))
+        ]
 
         def goes_on(tried: list[Trained]) -> bool:
             shape = tried[-1].shape
@@ -89,7 +95,9 @@ class NetworkSearch:
             first = best.evidence.dispersion
             # Training alone can gain what the weights fit of the errors by luck.
             worth = WORTH * len(self.record) / first + 2 * best.shape.size
-            best, *others = climb(best, steps, partial(criterion, dispersion=first), self.choices.jobs, goes_on, worth)
+            best, *others = climb(
+                best, steps, partial(criterion, dispersion=first), self.choices.jobs, goes_on, worth
+            )
             budget -= sum(one.work for one in others)
             if best.evidence.dispersion > first / 2:
                 break

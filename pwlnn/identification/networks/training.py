@@ -137,7 +137,7 @@ class Trainer:
             cost = min(settle(problem, weights, 2), MISSING)
             pull = decay * excess * cost / len(self.rows) / hope
             # A new neuron has no output yet, so only the damping keeps the prior from erasing its weights.
-            damping = Damping(mu or 10 * pull + CONVERGED * cost + 1e-12, up=4.0, most=1e8, gradual=True)
+            damping = Damping(mu or 10 * pull + CONVERGED * cost + 1e-12, up=4.0, most=1e14, gradual=True)
             solution = levenberg_marquardt(
                 problem, weights, epochs=some * (cost < MISSING), damping=damping, decay=pull * shares, center=center,
                 tolerance=CONVERGED,
@@ -253,8 +253,10 @@ class Trainer:
         """The `errors` of a run, as the filter of `disturbance` sees them."""
         return self._likelihood(errors).trace(disturbance)
 
-    def errors(self, weights: Weights) -> Vector:
-        """Those of the free run of `weights` as they are, however many neurons they have."""
+    def errors(self, weights: Weights, run: Vector | None = None) -> Vector:
+        """Those of the free run of `weights` as they are, however many neurons they have, unless `run` is that."""
+        if run is not None:
+            return self.y - run[self.rows]
         basis, neurons = self.basis, len(weights.output)
         hidden, bypass = (
             basis.coordinates(weights.hidden, basis.seen),
