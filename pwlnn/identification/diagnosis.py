@@ -124,7 +124,9 @@ class Diagnosis:
             and best.record.input_facts[index, 2] < 0.1
         ):
             raise self._shows_controller(actuator)
-        if lags[index] < -0.5:
+        # A lead that quick lags take back is none: smoothing a log to a longer period gives that.
+        rates = np.exp(fit.plant[p.LAGS + 1 : p.PAIRS])
+        if lags[index] + np.sum(1 / np.expm1(rates[rates > 0.5])) < -0.5:
             raise IdentificationError(
                 f"In {self.experiment.source}, {self.name} moves about {1 - lags[index]:.0f} samples before {actuator} "
                 f"does, so {actuator} was logged late, or is no cause of {self.name}. The true dead time is then "

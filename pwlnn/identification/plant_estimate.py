@@ -150,8 +150,11 @@ def held_out_errors(fit: Fit, folds: Indices) -> Vector:
 
 
 def _observer(fit: Fit) -> Observer:
-    """The gains that the filter settles at when every row is measured and the plant slides."""
+    """The gains that the filter settles at when every row is measured, the plant slides, and the load wanders as
+    much as its steps and its random walk did together."""
     record, plant = fit.record, fit.plant.copy()
+    if steps := sum(fit.likelihood.events.steps.values()):
+        plant[p.LOAD] = math.log(np.nan_to_num(np.exp(2 * plant[p.LOAD])) + steps / len(record)) / 2
     plant[[p.FRICTION, p.STIFFNESS, p.DRAG, p.DRAG + 1]] = np.nan
     clean = replace(record, blur=0 * record.blur, edges=record.edges[[0, -1]])
     trace = Likelihood(clean).trace(plant)
