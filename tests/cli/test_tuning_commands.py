@@ -140,3 +140,9 @@ def test_limits_and_ranges_are_given_once_or_for_each_signal(cli, tmp_path):
     assert (found["limits"], found["setpoints"]) == ([-1, 12], [4, 8])
     assert "--range has 3 ranges" in cli(*common, *["--range", 4, 8] * 3).err
     assert cli(*common, "--limits", 0).status == 2
+
+
+def test_a_band_is_tuned_and_shown_beside_the_rules(cli, files):
+    done = cli("tune", files / "model.json", "--band", 5, 12, "--upset", 0.5, "--json")
+    assert done.status == 0, done.err
+    assert "simc" in done.out

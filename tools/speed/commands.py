@@ -83,7 +83,7 @@ def _on_a_device(folder: Path, wanted: Callable[[str], bool]) -> dict[str, Cost]
     plant, speed = pwlnn.plants.TANK, 100
     log = plant.log(rows=4000)
     fast = pwlnn.Data(log.u, log.y, plant.dt / speed, inputs=log.inputs, outputs=log.outputs)
-    model = pwlnn.identify(fast, neurons=0, effort="quick")
+    model = pwlnn.identify(fast, effort="quick")
     pwlnn.export(bundle, model, pwlnn.tune_pid(model, limits=plant.limits))
     with pwlnn.SimulatedDevice(plant, speed=speed) as device:
         common = ["--safe", plant.limits[0], "--duration", 1, "--limits", *plant.limits]

@@ -199,7 +199,7 @@ class Tuning(Result):
         missing = {}
         for name in (name for name in RULES if name != options.method):
             try:
-                rule = replace(options, method=name, closed_loop_time=None)
+                rule = replace(options, method=name, closed_loop_time=None, band=None, upset=None)
                 entries.append(
                     assess(name, by_rule(spec, criteria, rule, self.pid.scheduled), spec, criteria)
                 )
