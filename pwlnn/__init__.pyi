@@ -4,7 +4,7 @@ from . import plants as plants
 from .controllers.closed_loop import simulate_loop as simulate_loop
 from .controllers.closed_loop import simulate_loops as simulate_loops
 from .controllers.pid.cascade import with_inner_loop as with_inner_loop
-from .controllers.pid.law import PID as PID
+from .controllers.pid.controller import PID as PID
 from .controllers.pid.loops import tune_loops as tune_loops
 from .controllers.pid.tune import tune as tune, tune_pid as tune_pid
 from .controllers.pid.evidence import Tuning as Tuning

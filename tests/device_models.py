@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 from scipy.linalg import block_diag, solve_discrete_are
 
-from pwlnn.controllers.pid.law import PID
+from pwlnn.controllers.pid.controller import PID
 from pwlnn.models.equation import Equation
 from pwlnn.models.lags import Lags
 from pwlnn.models.model import Input, Model, Output

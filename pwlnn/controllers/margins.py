@@ -48,6 +48,12 @@ class Margins:
         up = f"{self.gain_up:.3g}" if self.gain_up <= 20 else "over 20"
         return f"{up} (downward, {self.gain_down:.2g})" if self.gain_down > 1 / 20 else up
 
+    def __str__(self) -> str:
+        return (
+            f"Ms {self.ms:.2f}, Mt {self.mt:.2f}, gain margin {self.spelled_gain}, "
+            f"phase margin {self.phase:.0f} deg, delay margin {self.delay:.3g} s"
+        )
+
 
 def frequencies(processes: Processes, count: int, slow: bool = False) -> Vector:
     """A grid that spans every loop that these processes could form, closest where their phase turns fast.

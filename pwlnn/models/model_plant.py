@@ -137,9 +137,6 @@ class ModelPlant(Plant):
         coefficients = tangents(self.equation, resting(lags, state))
         return from_arx(lags, coefficients, self.model.dt, self.moved, self.targets).sampled(self.dt)
 
-    def draws(self) -> list[Plant]:
-        return [ModelPlant(self.model, self.wiring, self.dt, draw) for draw in self.model.alternatives]
-
     def review(self, motion: ModelMotion) -> tuple[bool, tuple[str, ...]]:
         model, u, y = self.model, motion.u[:-2], motion.y[:-2]
         touched = np.column_stack([y.min(axis=0) <= self.equation.low, y.max(axis=0) >= self.equation.high])

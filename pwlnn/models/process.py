@@ -173,10 +173,11 @@ class Processes:
         (lags, sources), b = divmod(used, self.inputs), columns @ np.eye(len(used))[place]
         return Processes(np.ascontiguousarray(a), b, self.c, lags * dt, dt, sources)
 
-    def varied(self, gain: float, delay: float) -> "Processes":
-        """These processes with their gain times `gain`, and `delay` seconds later (whole periods)."""
-        extra = math.ceil(delay / self.dt) * self.dt if self.dt else delay
-        return replace(self, b=self.b * gain, delays=self.delays + extra)
+    def later(self, seconds: float) -> "Processes":
+        """These processes with so much more dead time, rounded up to whole periods."""
+        return replace(
+            self, delays=self.delays + (math.ceil(seconds / self.dt) * self.dt if self.dt else seconds)
+        )
 
 
 def s_plane(poles: NDArray, dt: float) -> Response:

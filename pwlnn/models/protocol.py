@@ -52,10 +52,6 @@ class Plant(Protocol):
     def linearized(self, u: Vector, state: Any) -> Processes:
         """The Jacobians there, from the actuators to the outputs, at the controller's period."""
 
-    def draws(self) -> Sequence["Plant"]:
-        """Other plants that this one may be."""
-        return ()
-
     def review(self, motion: Any) -> tuple[bool, tuple[str, ...]]:
         """Whether a finished run met bounds that the true plant does not have, and what to warn of."""
         return False, ()

@@ -6,8 +6,8 @@ import textwrap
 import numpy as np
 
 from pwlnn.controllers.blocks.installation import spelled_setting
+from pwlnn.controllers.pid.controller import PID
 from pwlnn.controllers.pid.forms import gain_unit, gain_units
-from pwlnn.controllers.pid.law import PID
 from pwlnn.controllers.present.assessment import WORTHWHILE
 from pwlnn.models.characteristics import NAMES
 from pwlnn.report.brief import NORMAL, Brief

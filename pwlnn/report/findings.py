@@ -5,8 +5,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from pwlnn.controllers.pid.controller import PID
 from pwlnn.controllers.pid.evidence import Tuning
-from pwlnn.controllers.pid.law import PID
 from pwlnn.controllers.pid.options import Options
 from pwlnn.controllers.predictive.evidence import Gain, MPCTuning
 from pwlnn.controllers.predictive.mpc import MPC

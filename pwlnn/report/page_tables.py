@@ -2,9 +2,9 @@
 
 import math
 
+from pwlnn.controllers.pid.controller import PID
 from pwlnn.controllers.pid.evidence import Tuning
 from pwlnn.controllers.pid.forms import gain_unit, in_all_forms
-from pwlnn.controllers.pid.law import PID
 from pwlnn.controllers.predictive.mpc import MPC
 from pwlnn.models.lags import spell
 from pwlnn.models.model import Model

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from pwlnn.controllers.margins import Margins
+from pwlnn.controllers.pid.controller import PID
 from pwlnn.controllers.pid.evidence import Tuning
 from pwlnn.controllers.pid.forms import gain_unit
-from pwlnn.controllers.pid.law import PID
 from pwlnn.controllers.predictive.evidence import MPCTuning
 from pwlnn.models.model import Input, Model, Output
 from pwlnn.report.findings import Findings

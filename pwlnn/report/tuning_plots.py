@@ -9,9 +9,9 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Circle
 
 from pwlnn.controllers.loop_run import LoopRun
+from pwlnn.controllers.pid.controller import PID
 from pwlnn.controllers.pid.evidence import Comparison, Tuning
 from pwlnn.controllers.pid.forms import gain_units
-from pwlnn.controllers.pid.law import PID
 from pwlnn.controllers.pid.setpoint_weight import setpoint_steps
 from pwlnn.report.canvas import BLUE, GREY, VERMILION, draw
 from pwlnn.report.local_plots import ABOVE

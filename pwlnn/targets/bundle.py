@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from pwlnn.controllers.multiloop import Multiloop
-from pwlnn.controllers.pid.law import PID
+from pwlnn.controllers.pid.controller import PID
 from pwlnn.controllers.pid.together import check_together
 from pwlnn.controllers.protocol import Controller
 from pwlnn.controllers.stability import check_stable

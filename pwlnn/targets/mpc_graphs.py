@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from pwlnn.controllers.predictive.horizon import MOVES
-from pwlnn.controllers.predictive.law import FADE, FARTHEST, HISTORY, NEGLIGIBLE, SURPRISE
+from pwlnn.controllers.predictive.law import FARTHEST, HISTORY, SURPRISE
 from pwlnn.controllers.predictive.mpc import MPC
+from pwlnn.controllers.predictive.prediction import FADE, NEGLIGIBLE
 from pwlnn.controllers.predictive.predictor import EDGE
 from pwlnn.controllers.predictive.solver import RIDGE, SLIGHT, STIFFNESS
 from pwlnn.numerics.activations import activation_named

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from pwlnn.controllers.predictive import horizon, law, predictor, solver
+from pwlnn.controllers.predictive import horizon, law, prediction, predictor, solver
 from pwlnn.controllers.predictive.horizon import MOVES
 from pwlnn.controllers.predictive.mpc import MPC
 from pwlnn.numerics.activations import activation_named
@@ -18,7 +18,7 @@ def mpc_source(mpc: MPC, prefix: str) -> dict[str, str]:
     """The header and the source, by file name."""
     constants = {
         name: value
-        for module in (horizon, law, predictor, solver)
+        for module in (horizon, law, prediction, predictor, solver)
         for name, value in vars(module).items()
         if name.isupper()
     }

@@ -8,8 +8,8 @@ import numpy as np
 
 from pwlnn.arrays import Matrix, Vector
 from pwlnn.controllers.pid import law
+from pwlnn.controllers.pid.controller import PID
 from pwlnn.controllers.pid.feedforward import DISTURBANCE, MOTION
-from pwlnn.controllers.pid.law import PID
 from pwlnn.numerics.step import Move, Schedule, Value, constant
 from pwlnn.signals.wiring import Range
 from pwlnn.targets.loop_step import LIMITS, LoopStep, loop_step

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from pwlnn.controllers.pid.law import PID
+from pwlnn.controllers.pid.controller import PID
 from pwlnn.controllers.predictive.mpc import MPC
 from pwlnn.edge.bench import Entry, case_of, checked_batches, random_inputs, run_bench
 from pwlnn.edge.graphs import open_session

@@ -12,7 +12,7 @@ import numpy as np
 
 import pwlnn
 from pwlnn.controllers.choice import Choice, for_pid_only
-from pwlnn.controllers.pid.law import PID
+from pwlnn.controllers.pid.controller import PID
 from pwlnn.controllers.pid.loops import tune_loops
 from pwlnn.controllers.pid.options import Options
 from pwlnn.controllers.present.assessment import assess_beside

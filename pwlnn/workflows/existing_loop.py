@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from pwlnn.controllers.pid.controller import PID
 from pwlnn.controllers.pid.for_block import installation
-from pwlnn.controllers.pid.law import PID
 from pwlnn.controllers.pid.loops import tune_loops
 from pwlnn.controllers.pid.options import Options
 from pwlnn.controllers.present.history import history_of

@@ -11,6 +11,7 @@ from pwlnn.controllers.margins import closed_loop_poles, frequencies, margins
 from pwlnn.controllers.multiloop import Multiloop
 from pwlnn.controllers.simulator import Scenario, simulate
 from pwlnn.models.model import Input, Model, Output
+from pwlnn.models.model_plant import ModelPlant
 from pwlnn.models.process import from_arx
 from pwlnn.models.protocol import connect
 from pwlnn.models.region import Region
@@ -160,7 +161,7 @@ def test_a_measured_disturbance_acts_on_the_plant_and_is_never_moved():
 
 def test_a_draw_of_a_model_starts_from_its_own_rest():
     model = hammerstein([0, 10], [0, 20], alternatives=[hammerstein_equation([0, 10], [0, 40], lag=5)])
-    (draw,) = connect(model, PI.wiring, 1.0).draws()
+    draw = ModelPlant(model, PI.wiring, 1.0, *model.alternatives)
     scenario = Scenario(np.full((30, 1), 12.0), *np.zeros((2, 30, 1)), 0.0)
     y, u, _ = simulate(draw, PI, np.array([12.0]), np.empty((1, 0)), scenario)
     assert y == pytest.approx(12) and u == pytest.approx(3)

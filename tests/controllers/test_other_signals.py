@@ -1,5 +1,6 @@
 """Schedules on any signal, feedforward, and loops that run together."""
 
+import pickle
 from dataclasses import replace
 
 import control
@@ -96,7 +97,7 @@ def test_a_ramp_is_followed_and_a_step_is_as_it_was(model):
     plain = pwlnn.tune_pid(model, limits=WIDE, feedforward=False)
     ramp = middle + 0.005 * np.arange(200)
     fed, lagging = (np.abs(ramp - simulate_loop(model, one, ramp).y)[-1] for one in (pid, plain))
-    assert fed < 0.02 * 0.005 and (lagging > 0.005 or plain.setpoint_weight == 1)
+    assert fed < 0.02 * 0.005 and lagging > 0.005
     assert (simulate_loop(model, pid).u == simulate_loop(model, plain).u).all()
 
 
@@ -164,6 +165,12 @@ def test_it_is_saved_whole(model, tmp_path):
     assert pwlnn.load(tmp_path / "pid.json") == pid
 
 
+def test_a_tuning_can_be_sent_to_another_process():
+    model = hammerstein([0, 10], [0, 20], alternatives=[hammerstein([0, 10], [0, 22]).equation])
+    tuning = pwlnn.tune(model)
+    assert str(pickle.loads(pickle.dumps(tuning))) == str(tuning)
+
+
 def sensitivities(gains, pids):
     """The peak of each loop's sensitivity around `two_by_two`, with all closed."""
     z = control.tf([1, 0], [1], 1)
@@ -187,7 +194,6 @@ def test_interacting_loops_are_tuned_to_the_bound_together(gains, tmp_path):
     pids = [one.pid for one in tunings]
     peaks = sensitivities(gains, pids)
     assert 1.3 < peaks.max() < 1.41 and tunings[0].margins.ms >= peaks.max() - 0.01
-    assert all(pid.ms_95 is None or pid.ms_95 >= peak - 0.01 for pid, peak in zip(pids, peaks, strict=True))
     y = np.array([(one.low + one.high) / 2 for one in model.outputs])
     runs = simulate_loops(model, pids, np.tile(y + np.array([0.2, 0.0]), (3000, 1)), y0=[y])
     assert [run.y[-1] for run in runs] == pytest.approx(y + np.array([0.2, 0.0]), abs=1e-4)

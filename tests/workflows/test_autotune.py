@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import re
 import shlex
 import signal
 import subprocess
@@ -10,6 +11,7 @@ import sys
 from collections import deque
 from concurrent.futures import Future
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -174,10 +176,9 @@ def test_a_plant_that_changes_before_the_proof_does_not_pass_it():
         if "Proving" in line and len(rig.line) == 3:
             rig.line.extend([rig.line[-1]] * 12)
 
-    tuner = run(rig, progress=progress)
-    rig.delay = 15
-    assert sum("Proving" in line for line in lines) > 1 or tuner.error
-    assert tuner.error or rig.ms(tuner.result.pid) < 2.5
+    run(rig, progress=progress)
+    proof, after = next(pair for pair in pairwise(lines) if "predict" in pair[0])
+    assert float(re.search(r"prediction by ([\d.]+)%", proof)[1]) > 15 and "Testing on" in after
 
 
 @pytest.mark.parametrize(

@@ -14,8 +14,8 @@ import numpy as np
 from pwlnn.arrays import Matrix, Response, Vector
 from pwlnn.controllers.frequency import Transients, as_matrices, bandwidths, product, sensitivity
 from pwlnn.controllers.pid.cases import knot_shares, spaced
+from pwlnn.controllers.pid.controller import PID
 from pwlnn.controllers.pid.feedforward import Feedforward
-from pwlnn.controllers.pid.law import PID
 from pwlnn.controllers.pid.linear import controller_response, derivative_operator
 from pwlnn.controllers.pid.notch import filter_response
 from pwlnn.controllers.pid.rests import measured_inputs, places_of

@@ -9,8 +9,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from pwlnn.controllers.pid.controller import PID
 from pwlnn.controllers.pid.criteria import Criteria
-from pwlnn.controllers.pid.law import PID
 from pwlnn.controllers.pid.options import Options
 from pwlnn.controllers.pid.setpoint_weight import weighted
 from pwlnn.controllers.pid.specification import Specification

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.polynomial import Polynomial
 
 from pwlnn.arrays import Matrix, Vector
-from pwlnn.controllers.pid.law import PID
+from pwlnn.controllers.pid.controller import PID
 from pwlnn.controllers.stability import check_stable
 from pwlnn.errors import ExportError, OptionError, TuningError
 from pwlnn.models.arx import resting

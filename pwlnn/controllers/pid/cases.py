@@ -10,7 +10,7 @@ import numpy as np
 from pwlnn.arrays import Indices, Mask, Matrix, Vector
 from pwlnn.controllers.margins import stable
 from pwlnn.controllers.multiloop import Diagonal
-from pwlnn.controllers.pid.law import PID
+from pwlnn.controllers.pid.controller import PID
 from pwlnn.controllers.pid.linear import Gains
 from pwlnn.controllers.protocol import Feedback
 from pwlnn.models.process import Processes

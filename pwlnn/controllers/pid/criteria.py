@@ -19,7 +19,7 @@ from pwlnn.arrays import Indices, Mask, Matrix, Response, Vector
 from pwlnn.controllers.frequency import Transients, as_matrices, diagonal, product, sensitivity
 from pwlnn.controllers.margins import KNOWN_PHASE, fastest_rate
 from pwlnn.controllers.pid.cases import Cases, each_stable, spaced
-from pwlnn.controllers.pid.law import PID
+from pwlnn.controllers.pid.controller import PID
 from pwlnn.controllers.pid.linear import controller_response, derivative_operator
 from pwlnn.controllers.pid.notch import filter_response
 

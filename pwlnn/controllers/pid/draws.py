@@ -9,8 +9,8 @@ import numpy as np
 
 from pwlnn.arrays import Indices, Mask, Matrix, Vector
 from pwlnn.controllers.pid.cases import Cases, each_stable
+from pwlnn.controllers.pid.controller import PID
 from pwlnn.controllers.pid.criteria import Criteria
-from pwlnn.controllers.pid.law import PID
 from pwlnn.models.spread import CREDIBLE
 
 LOOSE = 1.3

@@ -11,9 +11,9 @@ from pwlnn.controllers.closed_loop import simulate_loop
 from pwlnn.controllers.loop_run import LoopRun
 from pwlnn.controllers.margins import Margins, margins, worst_of
 from pwlnn.controllers.pid.averaging import band_words
+from pwlnn.controllers.pid.controller import PID
 from pwlnn.controllers.pid.criteria import Criteria
 from pwlnn.controllers.pid.in_block import as_run
-from pwlnn.controllers.pid.law import PID
 from pwlnn.controllers.pid.methods import best, by_rule
 from pwlnn.controllers.pid.options import OPTIMAL, Options
 from pwlnn.controllers.pid.rules import RULES
@@ -249,11 +249,7 @@ class Tuning(Result):
     @property
     def headline(self) -> str:
         """The margins, the closed-loop test and the verdict, a line each."""
-        own, spread, run = self.margins, self.pid.ms_95, self.run
-        lines = [
-            f"Ms {own.ms:.2f}, Mt {own.mt:.2f}, gain margin {own.spelled_gain}, phase margin {own.phase:.0f} "
-            f"deg, delay margin {own.delay:.3g} s"
-        ]
+        lines, spread, run = [str(self.margins)], self.pid.ms_95, self.run
         if spread and spread < np.inf:
             lines[0] += f"; with 95% probability, the true Ms is under {spread:.2f}"
         if self.held_back:

@@ -72,5 +72,5 @@ def _later(spec: Specification, seconds: float) -> Draws | None:
         return spec.draws
     nominal = replace(spec.own[0], blur=np.zeros_like)
     draws = spec.draws or Draws((nominal,), len(nominal), spec.omega, spec.sign)
-    groups = (replace(group, processes=group.processes.varied(1.0, seconds)) for group in draws.groups)
+    groups = (replace(group, processes=group.processes.later(seconds)) for group in draws.groups)
     return replace(draws, groups=tuple(groups))

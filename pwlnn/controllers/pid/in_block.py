@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from pwlnn.arrays import Matrix, Vector
 from pwlnn.controllers.blocks.law import BlockLaw
 from pwlnn.controllers.closed_loop import CALM, simulate_loop
-from pwlnn.controllers.pid.law import PID
+from pwlnn.controllers.pid.controller import PID
 from pwlnn.controllers.protocol import Controller, Feedback
 from pwlnn.errors import OptionError
 from pwlnn.models.model import Model

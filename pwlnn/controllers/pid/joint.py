@@ -10,10 +10,10 @@ from itertools import chain, islice
 
 import numpy as np
 
+from pwlnn.controllers.pid.controller import PID
 from pwlnn.controllers.pid.criteria import Criteria
 from pwlnn.controllers.pid.draws import MOST_ROUNDS
 from pwlnn.controllers.pid.evidence import Tuning
-from pwlnn.controllers.pid.law import PID
 from pwlnn.controllers.pid.optimiser import optimise
 from pwlnn.controllers.pid.setpoint_weight import weighted
 from pwlnn.controllers.pid.starts import weakened

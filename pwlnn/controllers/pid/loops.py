@@ -4,23 +4,17 @@ import hashlib
 from collections.abc import Sequence
 from dataclasses import replace
 
-import numpy as np
-
-from pwlnn.controllers.closed_loop import CALM, LARGEST_LOAD, simulate_loops
 from pwlnn.controllers.loop_run import LoopRun
 from pwlnn.controllers.pid.anticipation import with_feedforward
+from pwlnn.controllers.pid.controller import PID
 from pwlnn.controllers.pid.evidence import Tuning
-from pwlnn.controllers.pid.in_block import as_run
 from pwlnn.controllers.pid.joint import tuned_jointly
-from pwlnn.controllers.pid.law import PID
 from pwlnn.controllers.pid.options import OPTIMAL, Options
-from pwlnn.controllers.pid.rests import measured_inputs
-from pwlnn.controllers.pid.setpoint_weight import MAX_OVERSHOOT, WEIGHT_STEP
+from pwlnn.controllers.pid.rehearsal import rehearsed_together, settles
 from pwlnn.controllers.pid.specify import DRIFTS
 from pwlnn.controllers.pid.together import INTERACTION, Together
-from pwlnn.controllers.pid.tune import AT_REST, RETREATS, tune
-from pwlnn.errors import OptionError, TuningError
-from pwlnn.models.levels import data_box
+from pwlnn.controllers.pid.tune import RETREATS, tune
+from pwlnn.errors import TuningError
 from pwlnn.models.loop import has_one_loop, index_of
 from pwlnn.models.model import Model
 from pwlnn.models.pairing import pair_signals
@@ -28,8 +22,6 @@ from pwlnn.numerics.parallel import one_blas_thread
 from pwlnn.signatures import takes
 
 ONE_LOOP = "Choose one loop with `loop='IN:OUT'`"
-DWELLS = tuple(60 * 2**doublings for doublings in range(9))
-"""The samples for which a test holds each set point and load. They are tried in turn, until the loop settles."""
 
 
 @takes(Options)
@@ -96,62 +88,16 @@ def _jointly(together: Together, tunings: Sequence[Tuning], options: Options) ->
         bound = 1 + share * (options.ms - 1)
         if (pids := tuned_jointly(together, tunings, bound)) is None:
             return None
-        runs = [_tested(together, pids, i, options.setpoint_weight is None) for i in range(len(pids))]
-        if all(run.late_error < AT_REST and not run.clamped for run in runs):
+        runs = [
+            rehearsed_together(together, pids, i, options.setpoint_weight is None) for i in range(len(pids))
+        ]
+        if all(map(settles, runs)):
             if options.anticipates:
                 quiet = [one.spec.noise_gain for one in tunings]
                 pids = with_feedforward(together.model, pids, together.levels, together.omega, quiet)
             note = f"The loops did not settle together, so the bound on Ms is lowered to {bound:.3g}."
             return _grouped(together, tunings, pids, runs, (note,) * (share < 1))
     return None
-
-
-def _tested(together: Together, pids: list[PID], i: int, may_soften: bool) -> LoopRun:
-    """Steps of loop i's set point and load on the whole model, while the others hold theirs.
-
-    Where it overshoots, its weight in `pids` is lowered.
-    """
-    model, centre, (origin, span) = together.model, together.levels[0], data_box(together.model)
-    drives, y = len(model.outputs) + np.array(together.sources), centre[together.targets]
-    low, high = np.clip(
-        [[pid.law.low, pid.law.high] for pid in pids], origin[drives, None], (origin + span)[drives, None]
-    ).T
-    room = 0.6 * np.minimum(centre[drives] - low, high - centre[drives])
-    needed = np.abs(np.linalg.pinv(together.own.processes[0].response(together.omega[:1])[0, 0])[:, i])
-    ends = pids[i].setpoints or (origin[together.targets[i]], (origin + span)[together.targets[i]])
-    step = min(np.min(room / (needed + 1e-300)), (ends[1] - ends[0]) / 4)
-    setpoints, loads = np.tile(y, (12, 1)), np.zeros((12, len(pids)))
-    setpoints[:, i] = np.repeat(y[i] + step * np.array([1, 0, -1, 0]), 3).clip(*ends)
-    loads[1::3, i] = min(LARGEST_LOAD * span[drives[i]], room[i] / 2)
-    outputs, measured = len(model.outputs), measured_inputs(model)
-    held = {
-        one.name: float(centre[outputs + j])
-        for j, one in enumerate(model.inputs)
-        if j not in together.sources
-    }
-
-    def run(dwell: int) -> LoopRun:
-        running = [as_run(replace(pid, held=held), model.dt) for pid in pids]
-        r, load = (np.repeat(signal, dwell, axis=0) for signal in (setpoints, loads))
-        try:
-            return simulate_loops(
-                model, running, r, load=load, y0=[y], d=[centre[outputs:][measured]] if measured else None
-            )[i]
-        except OptionError as error:
-            raise TuningError(str(error)) from None
-
-    dwell, found = next(
-        ((dwell, one) for dwell in DWELLS if (one := run(dwell)).late_error < CALM), None
-    ) or (
-        DWELLS[-1],
-        run(DWELLS[-1]),
-    )
-    while may_soften and not pids[i].block and found.overshoot >= MAX_OVERSHOOT and pids[i].setpoint_weight:
-        pids[i] = replace(
-            pids[i], setpoint_weight=max(round(pids[i].setpoint_weight - 2 * WEIGHT_STEP, 2), 0.0)
-        )
-        found = run(dwell)
-    return found
 
 
 def _grouped(

@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from pwlnn.controllers.frequency import bandwidths
+from pwlnn.controllers.pid.controller import PID
 from pwlnn.controllers.pid.criteria import Criteria, distance
-from pwlnn.controllers.pid.law import PID
 from pwlnn.controllers.pid.optimiser import optimise
 from pwlnn.controllers.pid.options import Options
 from pwlnn.controllers.pid.rules import RULES, RuleInput

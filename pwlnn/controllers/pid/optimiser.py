@@ -17,8 +17,8 @@ from scipy.linalg import block_diag
 
 from pwlnn.arrays import Indices, Mask, Matrix, Response, Vector
 from pwlnn.controllers.pid.cases import knot_shares
+from pwlnn.controllers.pid.controller import PID
 from pwlnn.controllers.pid.criteria import Criteria, Performance
-from pwlnn.controllers.pid.law import PID
 from pwlnn.controllers.pid.linear import controller_response, controller_slopes
 from pwlnn.controllers.pid.notch import filter_response
 from pwlnn.controllers.sqp import minimise

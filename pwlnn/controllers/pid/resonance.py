@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from pwlnn.controllers.frequency import bandwidths
+from pwlnn.controllers.pid.controller import PID
 from pwlnn.controllers.pid.criteria import Criteria
-from pwlnn.controllers.pid.law import PID
 from pwlnn.controllers.pid.methods import best
 from pwlnn.controllers.pid.notch import Notch
 

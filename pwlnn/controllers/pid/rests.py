@@ -1,6 +1,7 @@
 """Where loops must hold: the plant's points of rest, wherever the inputs that no loop moves were in the log."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from itertools import islice, product
 from typing import Any
 
@@ -11,7 +12,7 @@ from pwlnn.controllers.margins import frequencies
 from pwlnn.models.equilibria import in_data, nearest_equilibrium
 from pwlnn.models.levels import data_box, most_varied, sampled_levels
 from pwlnn.models.loop import index_of
-from pwlnn.models.model import Model
+from pwlnn.models.model import Model, Unmodelled
 from pwlnn.models.process import Processes
 from pwlnn.signals.wiring import Range
 
@@ -61,10 +62,11 @@ def places_of(model: Model, source: int, target: int, levels: Matrix) -> Matrix:
 
 def blur_of(model: Model, sources: Sequence[int], targets: Sequence[int]) -> Callable[[Vector], Matrix]:
     """At any frequencies, the shares of the response that may be unmodelled, as outputs x inputs x frequencies."""
-    missed = model.unmodelled
-    return lambda omega: np.array(
-        [[missed.at(omega, o, i) if missed else 0 * omega for i in sources] for o in targets]
-    )
+    return partial(_blur, model.unmodelled, sources, targets)
+
+
+def _blur(missed: Unmodelled | None, sources: Sequence[int], targets: Sequence[int], omega: Vector) -> Matrix:
+    return np.array([[missed.at(omega, o, i) if missed else 0 * omega for i in sources] for o in targets])
 
 
 def varied_rows(model: Model, processes: Processes, levels: Matrix, places: Any, count: int) -> list[int]:

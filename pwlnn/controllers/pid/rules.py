@@ -38,7 +38,7 @@ class RuleInput:
     @cached_property
     def smooth(self) -> Processes:
         """The process in continuous time, where the hold is half a period of dead time."""
-        return self.process.continuous().varied(1.0, self.process.dt / 2)
+        return self.process.continuous().later(self.process.dt / 2)
 
     @cached_property
     def poles(self) -> tuple[bool, np.ndarray]:

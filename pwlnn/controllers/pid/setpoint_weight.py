@@ -7,8 +7,8 @@ from dataclasses import replace
 import numpy as np
 
 from pwlnn.arrays import Matrix
+from pwlnn.controllers.pid.controller import PID
 from pwlnn.controllers.pid.criteria import Criteria
-from pwlnn.controllers.pid.law import PID
 
 MAX_OVERSHOOT = 10.0
 """In percent."""

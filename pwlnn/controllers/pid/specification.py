@@ -9,9 +9,10 @@ import numpy as np
 from pwlnn.arrays import Matrix, Vector
 from pwlnn.controllers.margins import frequencies
 from pwlnn.controllers.pid.cases import Cases, spaced
+from pwlnn.controllers.pid.controller import PID
 from pwlnn.controllers.pid.criteria import Criteria
 from pwlnn.controllers.pid.draws import LOOSE, Draws
-from pwlnn.controllers.pid.law import ON_ACTUATOR, ON_MEASUREMENT, PID
+from pwlnn.controllers.pid.law import ON_ACTUATOR, ON_MEASUREMENT
 from pwlnn.controllers.pid.operating_range import evenly
 from pwlnn.errors import OptionError
 from pwlnn.models.static_curve import StaticCurve

@@ -8,8 +8,9 @@ import numpy as np
 
 from pwlnn.arrays import Mask, Matrix, Vector
 from pwlnn.controllers.pid.cases import Cases
+from pwlnn.controllers.pid.controller import PID
 from pwlnn.controllers.pid.draws import Draws
-from pwlnn.controllers.pid.law import ON_MEASUREMENT, PID
+from pwlnn.controllers.pid.law import ON_MEASUREMENT
 from pwlnn.controllers.pid.operating_range import (
     STRETCH,
     OperatingRange,

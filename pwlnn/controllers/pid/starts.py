@@ -8,8 +8,8 @@ import numpy as np
 from pwlnn.arrays import Indices, Matrix, Response, Vector
 from pwlnn.controllers.margins import stable
 from pwlnn.controllers.pid.cases import spaced
+from pwlnn.controllers.pid.controller import PID
 from pwlnn.controllers.pid.criteria import Criteria, distance
-from pwlnn.controllers.pid.law import PID
 from pwlnn.controllers.pid.linear import Gains, controller_response
 from pwlnn.controllers.pid.notch import filter_response
 

@@ -10,9 +10,9 @@ from pwlnn.controllers.frequency import diagonal
 from pwlnn.controllers.margins import Margins, frequencies, margins
 from pwlnn.controllers.multiloop import Multiloop
 from pwlnn.controllers.pid.cases import Cases
+from pwlnn.controllers.pid.controller import PID
 from pwlnn.controllers.pid.criteria import Criteria
 from pwlnn.controllers.pid.draws import Draws
-from pwlnn.controllers.pid.law import PID
 from pwlnn.controllers.pid.rests import blur_of, places_of, rest_points, varied_rows
 from pwlnn.errors import ExportError, TuningError
 from pwlnn.models.lags import Lags

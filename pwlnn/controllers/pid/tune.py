@@ -1,6 +1,5 @@
 """`tune_pid`: a controller that meets its bounds on the local models and holds the nonlinear loop."""
 
-from bisect import bisect_left
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -12,16 +11,18 @@ from pwlnn.controllers.loop_run import LoopRun
 from pwlnn.controllers.pid.anticipation import with_feedforward
 from pwlnn.controllers.pid.averaging import calmest, upset_of
 from pwlnn.controllers.pid.cases import each_stable
+from pwlnn.controllers.pid.controller import PID
 from pwlnn.controllers.pid.criteria import Criteria
 from pwlnn.controllers.pid.draws import MOST_ROUNDS
 from pwlnn.controllers.pid.evidence import Tuning, assess
 from pwlnn.controllers.pid.for_block import specify_for_block
-from pwlnn.controllers.pid.in_block import arriving, as_run
-from pwlnn.controllers.pid.law import PID
+from pwlnn.controllers.pid.in_block import as_run
 from pwlnn.controllers.pid.methods import PAYS, best, by_rule, feasible, on_best_signal, optimal
 from pwlnn.controllers.pid.options import OPTIMAL, Options
+from pwlnn.controllers.pid.refusals import out_of_bounds, unsettled
+from pwlnn.controllers.pid.rehearsal import rehearsed, settles
 from pwlnn.controllers.pid.resonance import WORTH, best_notch
-from pwlnn.controllers.pid.setpoint_weight import MAX_OVERSHOOT, softer, weighted
+from pwlnn.controllers.pid.setpoint_weight import MAX_OVERSHOOT, weighted
 from pwlnn.controllers.pid.specification import Specification
 from pwlnn.errors import TuningError
 from pwlnn.models.integrator import with_integrator
@@ -31,10 +32,6 @@ from pwlnn.results import spelled
 from pwlnn.signals.data import runs
 from pwlnn.signatures import takes
 
-AT_REST = 0.05
-"""The nonlinear loop has settled if its late errors are below this share of its largest."""
-LOOSER = (1.4, 1.7, 2.0, 2.5, 3.0, 4.0, 6.0, 10.0)
-"""The bounds that a refusal may suggest."""
 RETREATS = (1.0, 0.6, 0.3)
 """Shares of Ms - 1 that are tried in turn, until the nonlinear loop settles."""
 
@@ -161,7 +158,7 @@ def _verified(spec: Specification, options: Options, like: PID | None = None) ->
     for share in RETREATS if options.method == OPTIMAL else RETREATS[:1]:
         criteria, held, pid, rival = _credible(spec, 1 + share * (options.ms - 1), options, like)
         if pid is None and share == 1:
-            raise _refusal(spec, held, options)
+            raise out_of_bounds(spec, held, options)
         if pid is None:
             break
         if tuning := _settled(spec, criteria, options, pid, fixed.pid if fixed else rival):
@@ -170,7 +167,7 @@ def _verified(spec: Specification, options: Options, like: PID | None = None) ->
             note = "With a schedule, the loop around the whole model did not settle, so the gains are fixed."
             fixed = _settled(replace(spec, notes=(*spec.notes, note)), criteria, options, rival, None)
     if fixed is None:
-        raise _unsettled(options)
+        raise unsettled(options)
     return fixed
 
 
@@ -192,8 +189,8 @@ def _credible(
 def _settled(
     spec: Specification, criteria: Criteria, options: Options, pid: PID, rival: PID | None
 ) -> Tuning | None:
-    pid, run = _tried(spec, pid, options)
-    if run is not None and (run.late_error >= AT_REST or run.clamped):
+    pid, run = rehearsed(spec, pid, options)
+    if run is not None and not settles(run):
         return None
     if spec.curve and spec.rests is not None and options.anticipates:
         (pid,) = with_feedforward(spec.curve.loop.model, [pid], spec.rests, spec.omega, [spec.noise_gain])
@@ -234,24 +231,6 @@ def _by_rule(spec: Specification, criteria: Criteria, options: Options, schedule
     return pid
 
 
-def _tried(spec: Specification, pid: PID, options: Options) -> tuple[PID, LoopRun | None]:
-    """The standard test on the whole model, with the set-point weight lowered if it overshoots there."""
-    if spec.curve is None:
-        return pid, None
-    model = spec.curve.loop.model
-    pid = arriving(pid, model)
-    run = simulate_loop(model, as_run(pid, model.dt))
-    if options.setpoint_weight is not None or run.late_error >= AT_REST or run.overshoot < MAX_OVERSHOOT:
-        return pid, run
-    for other in softer(pid):
-        tested = as_run(other, model.dt)
-        if simulate_loop(model, tested, run.setpoint, load=run.load, y0=run.y0).overshoot < MAX_OVERSHOOT:
-            trial = simulate_loop(model, tested)
-            if trial.overshoot < MAX_OVERSHOOT and trial.late_error < AT_REST:
-                return other, trial
-    return pid, run
-
-
 def _notes(
     spec: Specification, criteria: Criteria, options: Options, pid: PID, run: LoopRun | None
 ) -> tuple[str, ...]:
@@ -289,46 +268,3 @@ def _capped(criteria: Criteria, pid: PID) -> bool:
     if criteria.dt or criteria.nominal.processes.delays.any():
         return False
     return np.abs(criteria.loops(pid)[0, 0, ~criteria.trusted]).max() > 0.98 * (1 - criteria.least[0])
-
-
-def _unsettled(options: Options) -> TuningError:
-    fixes = {
-        "a narrower `setpoints=`": True,
-        "the default `method=`": options.method != OPTIMAL,
-        "a higher `rate_limit=`": options.rate_limit,
-        "a shorter `tune(dt=)`": options.dt,
-    }
-    return TuningError(
-        "The controller holds the local models, but the loop around the whole model does not settle. "
-        f"Try {', or '.join(fix for fix, applies in fixes.items() if applies)}."
-    )
-
-
-def _refusal(spec: Specification, held: list[int], options: Options) -> TuningError:
-    """Say which wish cannot be met, by finding one that can be given up."""
-    if held:  # There were gains for the likeliest plant.
-        return TuningError(
-            f"The log leaves the plant too uncertain: gains that suit the likeliest model do not hold on enough of "
-            f"the others that fit it. Log more and larger steps of {spec.blank.input.name} or of its set point, some "
-            "of them brief. Or give a narrower `setpoints=`."
-        )
-    kind = "PID" if options.derivative else "PI"
-    start = f"No {'fixed ' * options.fixed}{kind} keeps Ms and Mt within {options.ms:g}"
-
-    def works(spec: Specification, bound: float = options.ms, derivative: bool = options.derivative) -> bool:
-        return feasible(spec, spec.criteria(bound), derivative, spec.varies and not options.fixed)
-
-    if spec.most_noise < np.inf and works(replace(spec, most_noise=np.inf)):
-        return TuningError(
-            f"{start} and the noise at the actuator within its limit. Raise `noise_limit=` or `ms=`."
-        )
-    if not options.derivative and works(spec, derivative=True):
-        return TuningError(f"{start} on this plant, but a PID does. Leave out `derivative=False`.")
-    looser = [bound for bound in LOOSER if bound > options.ms]
-    if looser and works(spec, looser[-1]):
-        bound = looser[bisect_left(looser, True, hi=len(looser) - 1, key=lambda bound: works(spec, bound))]
-        return TuningError(f"{start} on this plant. One meets {bound:g}: give that as `ms=`.")
-    return TuningError(
-        f"{start}, or within {LOOSER[-1]:g}, on the likeliest model. Try a narrower `setpoints=`. If the model "
-        "follows the log well, the plant needs a shorter period or another kind of controller."
-    )

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from pwlnn.arrays import Indices, Matrix, Response, Vector
-from pwlnn.controllers.frequency import inverse, product, unit
+from pwlnn.controllers.frequency import Transients, inverse, product, unit
 from pwlnn.controllers.margins import frequencies
 from pwlnn.controllers.pid.draws import LOOSE
 from pwlnn.controllers.predictive.linear import Locals, transfer
@@ -93,14 +93,8 @@ class Family:
         )
         rates = frequencies(middle, FREQUENCIES - 8)
         self.rates = np.append(np.geomspace(min(1e-6, rates[0] / 10), rates[0], 8, endpoint=False), rates)
-        self._times = np.unique(np.geomspace(1, 2 * model.region.rows, 90).round())
-        # The inverse transform of a real part that is linear between the frequencies.
-        cosines = np.cos(np.outer(self.rates, self._times)) / self._times**2
-        self._to_time = (
-            -2
-            / np.pi
-            * np.diff(np.diff(cosines, axis=0) / np.diff(self.rates)[:, None], axis=0, prepend=0, append=0)
-        )
+        self._transients = Transients(self.rates, 1.0)
+        self._widths = self._transients.widths * (self._transients.times <= 2 * model.region.rows)
 
         self.draws = model.alternatives or (model.equation,) * (model.unmodelled is not None)
         self._unmodelled = np.zeros((outputs, moved, 1, len(self.rates)))
@@ -183,7 +177,7 @@ class Family:
 
         own = cases.origin == NOMINAL
         loads = product(sensitivity[:, :, own], cases.response[:, :, own]) / -np.expm1(-1j * self.rates)
-        iae = self.weights @ (np.abs(loads.real @ self._to_time) @ np.gradient(self._times)).sum(axis=1)
+        iae = self.weights @ (np.abs(self._transients(loads)) @ self._widths).sum(axis=1)
         power = np.einsum("iocf,o->icf", np.abs(effort[:, :, own]) ** 2, self.noise**2)
         noise = np.sqrt((power[..., 1:] + power[..., :-1]) @ np.diff(self.rates) / (2 * np.pi))
         return Peaks(

@@ -11,7 +11,7 @@ from pwlnn.arrays import Matrix, Vector
 from pwlnn.controllers.closed_loop import simulate_loops
 from pwlnn.controllers.loop_run import LoopRuns
 from pwlnn.controllers.margins import Margins, frequencies, margins
-from pwlnn.controllers.pid.law import PID
+from pwlnn.controllers.pid.controller import PID
 from pwlnn.controllers.predictive.mpc import MPC
 from pwlnn.controllers.predictive.rehearsal import dwell_for, stages
 from pwlnn.models.process import Processes, from_arx
@@ -156,14 +156,8 @@ class MPCTuning(Result):
 
     @property
     def headline(self) -> str:
-        own = self.margins
-        line = (
-            f"Ms {own.ms:.2f}, Mt {own.mt:.2f}, gain margin {own.spelled_gain}, phase margin {own.phase:.0f} deg, "
-            f"delay margin {own.delay:.3g} s"
-        )
-        if self.mpc.ms_95:
-            line += f"; Ms under {self.mpc.ms_95:.2f} with 95% probability"
-        return f"{line}\n{self.response}"
+        sure = f"; with 95% probability, the true Ms is under {self.mpc.ms_95:.2f}" if self.mpc.ms_95 else ""
+        return f"{self.margins}{sure}\n{self.response}"
 
     @property
     def response(self) -> str:

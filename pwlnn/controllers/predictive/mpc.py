@@ -10,7 +10,8 @@ from numpy.typing import ArrayLike
 
 from pwlnn.arrays import Matrix, Vector, check_shape
 from pwlnn.controllers.predictive.horizon import CHECKS, LONGEST, MOVES, SHORTEST, Horizon
-from pwlnn.controllers.predictive.law import FARTHEST, HISTORY, Law, Layout, Work, step_law
+from pwlnn.controllers.predictive.law import FARTHEST, HISTORY, Law, step_law
+from pwlnn.controllers.predictive.layout import Layout, Work
 from pwlnn.controllers.predictive.linear import LinearLaw, Locals
 from pwlnn.controllers.predictive.predictor import Predictor
 from pwlnn.controllers.predictive.solver import Programme
@@ -187,21 +188,8 @@ class MPCSettings(Result):
         u, zeros = np.clip(u, low, high), np.zeros(predictor.outputs)
         level, rest = np.split((np.concatenate([y, u, d]) - predictor.middle) / predictor.span, [len(zeros)])
         inputs, past = rest[: len(u)], np.append(zeros, rest).repeat(predictor.depth)
-        return np.concatenate(
-            [
-                u,
-                low,
-                high,
-                inputs,
-                inputs,
-                inputs.repeat(MOVES),
-                level,
-                zeros,
-                level.repeat(HISTORY),
-                past,
-                [1, 0],
-            ]
-        )
+        plan, setpoints = inputs.repeat(MOVES), level.repeat(HISTORY)
+        return np.concatenate([u, low, high, inputs, inputs, plan, level, zeros, setpoints, past, [1, 0]])
 
     def linear_law(self, levels: Matrix) -> LinearLaw:
         """The law for small changes around each row of the model's `levels`."""

@@ -12,10 +12,10 @@ from pwlnn.controllers.loop_run import LoopRun
 from pwlnn.controllers.margins import Margins
 from pwlnn.controllers.pid import evidence
 from pwlnn.controllers.pid.averaging import SPARE
+from pwlnn.controllers.pid.controller import PID
 from pwlnn.controllers.pid.draws import LOOSE
 from pwlnn.controllers.pid.evidence import Entry, Tuning
 from pwlnn.controllers.pid.for_block import specify_for_block
-from pwlnn.controllers.pid.law import PID
 from pwlnn.controllers.pid.options import Options
 from pwlnn.controllers.pid.specification import Specification
 from pwlnn.controllers.pid.tune import tune

@@ -13,7 +13,7 @@ import numpy as np
 import scipy  # Its parts load on first use.
 
 from pwlnn.arrays import Mask, Matrix, Vector
-from pwlnn.controllers.pid.law import PID
+from pwlnn.controllers.pid.controller import PID
 from pwlnn.controllers.present.history import History
 from pwlnn.signals.data import Signal
 

@@ -12,8 +12,8 @@ import scipy  # Its parts load on first use.
 
 from pwlnn.arrays import Matrix, Vector
 from pwlnn.controllers.loop_run import LoopRun
+from pwlnn.controllers.pid.controller import PID
 from pwlnn.controllers.pid.in_block import as_run
-from pwlnn.controllers.pid.law import PID
 from pwlnn.controllers.present.history import History
 from pwlnn.controllers.protocol import Controller
 from pwlnn.controllers.simulator import Scenario, simulate_from

@@ -9,7 +9,7 @@ import numpy as np
 
 from pwlnn.controllers.blocks.catalogue import block_named, plain
 from pwlnn.controllers.blocks.description import OWN_FILTER
-from pwlnn.controllers.pid.law import PID
+from pwlnn.controllers.pid.controller import PID
 from pwlnn.errors import OptionError
 
 Typed: TypeAlias = str | Mapping[str, float] | Sequence[float]

@@ -21,8 +21,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from pwlnn.arrays import Vector
+from pwlnn.controllers.pid.controller import PID
 from pwlnn.controllers.pid.feedforward import DISTURBANCE, MOTION
-from pwlnn.controllers.pid.law import PID
 from pwlnn.errors import ExportError
 from pwlnn.targets.fixed.table import FULL, Gain, Table, tabulate
 

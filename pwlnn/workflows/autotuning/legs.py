@@ -15,8 +15,8 @@ import numpy as np
 
 from pwlnn.arrays import Vector
 from pwlnn.controllers.closed_loop import simulate_loop
+from pwlnn.controllers.pid.controller import PID
 from pwlnn.controllers.pid.evidence import Tuning
-from pwlnn.controllers.pid.law import PID
 from pwlnn.controllers.pid.tune import tune
 from pwlnn.errors import OptionError, TuningError
 from pwlnn.models.local import LocalModel, linearize

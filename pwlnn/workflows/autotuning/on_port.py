@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from pwlnn.controllers.closed_loop import simulate_loop
-from pwlnn.controllers.pid.law import PID
+from pwlnn.controllers.pid.controller import PID
 from pwlnn.edge.background import Messages
 from pwlnn.edge.drive import SAFE, Task, check_safe, describe, drive, find_channel
 from pwlnn.edge.journal import Journal
