@@ -427,3 +427,10 @@ def test_a_word_in_the_first_row_costs_one_value(save):
 )
 def test_three_digits_after_every_comma_are_decimals(save, text):
     assert read_log(save(text), "u", "y", dt=1).y[:, 0].tolist() == [20.125, 21.25]
+
+
+def test_units_may_stand_in_full_width_brackets(tmp_path):
+    text = "t\uff08ms\uff09,u\uff08%\uff09,y\uff3bcm\uff3d\n0,1,2\n500,1,3\n1000,2,4\n"
+    (tmp_path / "log.csv").write_text(text, encoding="utf-8")
+    data = read_log(tmp_path / "log.csv", "u", "y")
+    assert (data.dt, data.inputs[0].unit, data.outputs[0].unit) == (0.5, "%", "cm")

@@ -29,7 +29,7 @@ def measure(case: Case, effort: str, folder: Path, wanted: Callable[[str], bool]
     lines = {
         "inspect": [log[0]],
         "identify": [*search, "-o", "model.json"],
-        "validate": ["model.json", log[0], "-o", "run.csv"],
+        "validate": ["model.json", log[0], "-o", f"{case}.csv"],
         "validate --plot": ["model.json", log[0], "--plot", "run.png"],
         "linearize": ["model.json", *loop],
         "linearize --log": case.kinked and ["model.json", "--log", log[0]],

@@ -130,7 +130,7 @@ def _jobs(case: Case, effort: str, folder: Path) -> dict[str, tuple[Job, Job]]:
         save: {"load": lambda: pwlnn.load(saved)},
         validation: {
             "Validation.plot": lambda: render(validation()).savefig(image),
-            "Validation.write_csv": lambda: validation().write_csv(folder / "run.csv"),
+            "Validation.write_csv": lambda: validation().write_csv(folder / f"{case}.csv"),
         },
         tuning: {
             "Tuning.plot": lambda: render(tuning()).savefig(image),

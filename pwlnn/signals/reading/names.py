@@ -33,6 +33,7 @@ UNIT = (
     r"|[CFK]|%(?:RH)?|(?i:deg\s?[CFK]?|degrees?|celsius|rpm|psi|ppm|lbs?|lux|dBm?|volts?|amps?|amperes?|watts?"
     r"|percent|sec|seconds?|min|h|counts?))(?:\^?[23²³])?(?:/[a-z]{1,3}(?:\^?[23²³])?)?"
 )
+_FULL_WIDTH = str.maketrans("\uff08\uff09\uff3b\uff3d", "()[]")
 _BRACKETED = re.compile(r"(.*?)[\s_]*(?:\(([^()]*)\)|\[([^\[\]]*)\])")
 _DIVIDED = re.compile(rf"(.+?)\s*(?:/| in |, )\s*({UNIT})")
 
@@ -48,7 +49,7 @@ def words(name: str) -> list[str]:
 
 def split_unit(title: str) -> tuple[str, str]:
     """`Flow (l/min)` as its name and unit. The brackets of `gyro[0]` hold an index, which stays."""
-    title = title[:200].strip()
+    title = title[:200].strip().translate(_FULL_WIDTH)
     if match := _BRACKETED.fullmatch(title):
         unit = (match[2] or match[3] or "").strip()
         known = re.fullmatch(UNIT, unit) or seconds_per(unit)
