@@ -10,7 +10,7 @@ from itertools import groupby
 import numpy as np
 
 from pwlnn.arrays import Matrix
-from pwlnn.models.arx import resting, with_slopes
+from pwlnn.models.arx import resting, summed, with_slopes
 from pwlnn.models.equation import Equation
 from pwlnn.models.lags import Lags
 from pwlnn.models.levels import data_box
@@ -18,13 +18,13 @@ from pwlnn.models.model import Model
 from pwlnn.numerics.activations import activation_named
 
 SURROUNDINGS = 0.05
-"""The mean reaches this share of each signal's range to either side."""
+"""The mean reaches about this share of each signal's range to either side."""
+_REACHES = (0.4, 0.9, 1.4)
+"""Of three windows, which together weigh the near surroundings most."""
 SLIDING = 1.5
 """Times the speed from which a plant slides."""
 CREDIBLE = 0.95
 """The share of the alternatives on which a controller must hold. Ranges leave out the rest at each end."""
-_BLOCK = 50_000
-"""Slopes that are worked out at a time, which fit in the processor's cache."""
 
 
 def sliding(model: Model, lags: Lags, levels: Matrix) -> Matrix:
@@ -35,17 +35,18 @@ def sliding(model: Model, lags: Lags, levels: Matrix) -> Matrix:
 
 
 def mean_tangents(model: Model, equation: Equation, levels: Matrix) -> Matrix:
-    """The coefficients of `equation` (points x outputs x terms), averaged around each row of `levels`."""
-    span, net = data_box(model)[1], equation.network
+    """The coefficients of `equation` (points x outputs x terms), averaged around each row of `levels`.
+
+    A neuron's mean slope over a window is its secant. Samples would not do: they hit or miss a narrow neuron.
+    """
+    net = equation.network
     if not net.neurons:
         return np.tile(net.bypass, (len(levels), 1, 1))
-    # A Kronecker sequence fills the box evenly, and its mirror image cancels any first-order trend.
-    half = (np.arange(1, 13)[:, None] * np.sqrt(_primes(len(span))) % 1 * 2 - 1) * SURROUNDINGS * span
-    offsets = resting(equation.lags, np.vstack([half, -half])) @ net.hidden_weights.T
-    z, activation = net.neuron_inputs(sliding(model, equation.lags, levels)), activation_named(net.activation)
-    blocks = np.array_split(z, z.size * len(offsets) // _BLOCK + 1)
-    slopes = [activation.evaluate(block[:, None] + offsets)[1].mean(axis=1) for block in blocks]
-    return with_slopes(net, np.vstack(slopes))
+    moves = summed(equation.lags, net.hidden_weights) * SURROUNDINGS * data_box(model)[1]
+    reach = np.outer(_REACHES, np.linalg.norm(moves, axis=1).clip(1e-6))[:, None]
+    z = net.neuron_inputs(sliding(model, equation.lags, levels))
+    above, below = activation_named(net.activation).evaluate(np.array([z + reach, z - reach]))[0]
+    return with_slopes(net, np.mean((above - below) / (2 * reach), axis=0))
 
 
 def alternative_tangents(model: Model, levels: Matrix) -> list[tuple[Lags, Matrix]]:
@@ -61,13 +62,3 @@ def credible_range(values: Matrix) -> Matrix:
     """The ends of the range that holds the first of `values`, and all but the most extreme of the others."""
     ends = np.quantile(values, [1 - CREDIBLE, CREDIBLE], axis=0, method="nearest")
     return np.array([np.minimum(ends[0], values[0]), np.maximum(ends[1], values[0])])
-
-
-def _primes(count: int) -> list[int]:
-    primes: list[int] = []
-    number = 2
-    while len(primes) < count:
-        if all(number % prime for prime in primes):
-            primes.append(number)
-        number += 1
-    return primes
