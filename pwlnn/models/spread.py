@@ -9,8 +9,8 @@ from itertools import groupby
 
 import numpy as np
 
-from pwlnn.arrays import Matrix
-from pwlnn.models.arx import resting, summed, with_slopes
+from pwlnn.arrays import Mask, Matrix
+from pwlnn.models.arx import resting, summed, transition, with_slopes
 from pwlnn.models.equation import Equation
 from pwlnn.models.lags import Lags
 from pwlnn.models.levels import data_box
@@ -23,6 +23,8 @@ _REACHES = (0.4, 0.9, 1.4)
 """Of three windows, which together weigh the near surroundings most."""
 SLIDING = 1.5
 """Times the speed from which a plant slides."""
+UNHOLDABLE = 1.0
+"""In radians a sample."""
 CREDIBLE = 0.95
 """The share of the alternatives on which a controller must hold. Ranges leave out the rest at each end."""
 
@@ -56,6 +58,22 @@ def alternative_tangents(model: Model, levels: Matrix) -> list[tuple[Lags, Matri
         (lags, np.array([mean_tangents(model, other, levels) for other in others]))
         for lags, others in groupby(model.alternatives, key=lambda other: other.lags)
     ]
+
+
+def rings_up(lags: Lags, coefficients: Matrix) -> Mask:
+    """Whether any of these local models (... x points x outputs x terms) rings up faster than a loop can follow.
+
+    Nothing could have held such a mode while the plant was logged. It is a spare pole that the data hardly pins down.
+    """
+    poles = np.linalg.eigvals(transition(lags, coefficients)[0])
+    return np.any((np.abs(poles) > 1) & (np.abs(np.angle(poles)) > UNHOLDABLE), axis=(-2, -1))
+
+
+def sound_tangents(model: Model, levels: Matrix) -> list[tuple[Lags, Matrix]]:
+    """`alternative_tangents` at some rests, less the alternatives that ring up at one, unless all do."""
+    stacks = alternative_tangents(model, levels)
+    kept = [(lags, each[~rings_up(lags, each)]) for lags, each in stacks]
+    return [stack for stack in kept if len(stack[1])] or stacks
 
 
 def credible_range(values: Matrix) -> Matrix:

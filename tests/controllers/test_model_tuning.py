@@ -103,6 +103,15 @@ def test_the_loop_holds_on_all_but_one_in_twenty_alternatives_and_says_how_well(
     assert pid.ms_95 == pytest.approx(ms if holds else 1.4, abs=0.02)
 
 
+def test_alternatives_with_a_spare_mode_that_rings_up_are_no_reason_to_refuse():
+    # The same lag, times a pair of poles outside the unit circle that zeros all but cancel.
+    poles, zeros = (np.poly(radius * np.exp([2j, -2j])).real for radius in (1.01, 1.0099))
+    spare = equation(Lags([1, 2, 3], [3, 4, 5]), [*-np.polymul([1, -0.9], poles)[1:], *0.2 * zeros])
+    plain = hammerstein([0, 10], [0, 20])
+    pid = tune_pid(replace(plain, alternatives=(plain.equation, spare)))
+    assert pid.table == pytest.approx(tune_pid(plain).table, rel=0.02)
+
+
 def test_a_plant_that_the_log_leaves_too_uncertain_is_refused_for_that():
     # An unstable pole needs a quick loop, and the alternative's dead time forbids one.
     quick, late = (equation(Lags([1], [lag]), [1.03, 0.1], -0.5, clamp=(-20, 20)) for lag in (1, 12))

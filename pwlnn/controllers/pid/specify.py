@@ -32,7 +32,7 @@ from pwlnn.models.loop import Loop, algebraic_loop_note, choose_loop, has_one_lo
 from pwlnn.models.model import Model
 from pwlnn.models.pairing import pair_signals
 from pwlnn.models.process import Processes, from_arx, from_system
-from pwlnn.models.spread import CREDIBLE, alternative_tangents, mean_tangents, sliding
+from pwlnn.models.spread import CREDIBLE, mean_tangents, sliding, sound_tangents
 from pwlnn.models.static_curve import static_curve
 from pwlnn.signals.data import Signal
 
@@ -120,9 +120,7 @@ def _of_model(model: Model, options: Options) -> Specification:
             own.append(cases(everywhere, mean_processes(loop, everywhere)))
             signals = places_of(model, loop.input, loop.output, everywhere)[:, 0].T
             drawn = everywhere[varied_rows(model, own[-1].processes, everywhere, signals, DRAWN_ELSEWHERE)]
-    spec = _of_loop(
-        loop, own, alternative_tangents(model, drawn), drawn, replace(options, setpoints=setpoints)
-    )
+    spec = _of_loop(loop, own, sound_tangents(model, drawn), drawn, replace(options, setpoints=setpoints))
     named = [index_of(model.inputs, name, "input") for name in options.hold or {}]
     blank = replace(
         spec.blank,

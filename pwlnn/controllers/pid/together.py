@@ -19,7 +19,7 @@ from pwlnn.models.lags import Lags
 from pwlnn.models.loop import wired
 from pwlnn.models.model import Model
 from pwlnn.models.process import Processes, from_arx
-from pwlnn.models.spread import alternative_tangents, mean_tangents
+from pwlnn.models.spread import mean_tangents, sound_tangents
 
 POINTS, DRAWN_POINTS, FREQUENCIES = 40, 6, 180
 INTERACTION = 1.15
@@ -58,7 +58,7 @@ class Together:
         knotted = [own.at(pid, i) for i, pid in enumerate(pids) if pid.knots]
         chosen = varied_rows(model, own.processes, levels, knotted, POINTS)
         drawn, blur = chosen[:DRAWN_POINTS], blur_of(model, sources, targets)
-        others = [processes(*other) for other in alternative_tangents(model, levels[drawn])]
+        others = [processes(*other) for other in sound_tangents(model, levels[drawn])]
         groups = tuple(
             Cases(some, np.tile(places[drawn], (len(some) // len(drawn), 1, 1)), blur=blur)
             for some in others or [own.processes[drawn]]

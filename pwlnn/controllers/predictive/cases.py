@@ -24,7 +24,7 @@ from pwlnn.controllers.predictive.predictor import Predictor
 from pwlnn.models.equation import Equation
 from pwlnn.models.levels import most_varied
 from pwlnn.models.process import from_arx
-from pwlnn.models.spread import CREDIBLE, mean_tangents
+from pwlnn.models.spread import CREDIBLE, mean_tangents, rings_up
 
 FREQUENCIES, BANDS = 120, 12
 LOAD = 0.15
@@ -96,7 +96,6 @@ class Family:
         self._transients = Transients(self.rates, 1.0)
         self._widths = self._transients.widths * (self._transients.times <= 2 * model.region.rows)
 
-        self.draws = model.alternatives or (model.equation,) * (model.unmodelled is not None)
         self._unmodelled = np.zeros((outputs, moved, 1, len(self.rates)))
         for o, i in np.ndindex(outputs, moved) if model.unmodelled else ():
             self._unmodelled[o, i] = model.unmodelled.at(self.rates / model.dt, o, predictor.moved[i])  # type: ignore[union-attr]
@@ -133,9 +132,13 @@ class Family:
             nominal.point,
             nominal.origin * 0 + STRAINED,
         )
+        drawn = model.alternatives or (model.equation,) * (model.unmodelled is not None)
+        others = [(one, mean_tangents(model, one, self.points)) for one in drawn]
+        others = [other for other in others if not rings_up(other[0].lags, other[1])] or others
+        self.draws = [one for one, _ in others]
         draws = [
-            self._cases(draw, self._tangents(draw, self.points), number)[nominal.point]
-            for number, draw in enumerate(self.draws)
+            self._cases(one, predictor.scaled(one, coefficients), number)[nominal.point]
+            for number, (one, coefficients) in enumerate(others)
         ]
         self.cases = Cases.joined([nominal, late, *(at(one[chosen], STRAINED) for one in shifted), *draws])
 

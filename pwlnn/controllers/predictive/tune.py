@@ -116,7 +116,7 @@ class _Task:
         self.visits = np.vstack([stages(self.blank), rest[[order[0], order[-1]]]])
         self.restless: list[Candidate] = []
         """Those that needed more time than their local models promised."""
-        self.plant = ModelPlant(model, self.blank.wiring, model.dt, next(iter(model.alternatives), None))
+        self.plant = ModelPlant(model, self.blank.wiring, model.dt, next(iter(family.draws), None))
 
     def made(self, one: Candidate) -> MPC:
         ms_95 = one.ms_95 if self.search.family.draws else None
