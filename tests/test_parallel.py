@@ -79,12 +79,18 @@ with forks_allowed(int(sys.argv[1])):
     try:
         aside(refuse)()
     except DataError as error:
-        print(error)
+        print(error, flush=True)
+    if sys.argv[2] == "killed":
+        os.kill(parent, 9)
 """
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="Only Linux forks.")
-@pytest.mark.parametrize(("jobs", "here"), [(1, True), (2, False)])
-def test_work_aside_returns_or_raises_survives_a_crash_and_ends_with_its_command(jobs, here):
-    said = subprocess.check_output([sys.executable, "-c", ASIDE, str(jobs)], text=True, timeout=60)
+@pytest.mark.parametrize(
+    ("jobs", "end", "here"), [(1, "well", True), (2, "well", False), (2, "killed", False)]
+)
+def test_work_aside_returns_or_raises_survives_a_crash_and_ends_with_its_command(jobs, end, here):
+    """A fork that lived on would hold the pipe open."""
+    command = [sys.executable, "-c", ASIDE, str(jobs), end]
+    said = subprocess.run(command, capture_output=True, text=True, timeout=60).stdout
     assert said.splitlines() == [f"{here} True", "no rows"]

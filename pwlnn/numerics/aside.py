@@ -4,12 +4,13 @@ A fork starts with all that is loaded, and needs nothing sent to it. It is safe 
 process that is ours alone, so a command must allow it. Otherwise the work is done when its result is asked for.
 """
 
+import ctypes
 import os
 import pickle
 import signal
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from functools import cache
 from typing import TypeVar
@@ -17,6 +18,9 @@ from typing import TypeVar
 from pwlnn.errors import PwlnnError
 
 Answer = TypeVar("Answer")
+
+_SET_PARENT_DEATH_SIGNAL = 1
+"""PR_SET_PDEATHSIG, of prctl(2): a command that is killed takes its forks with it."""
 
 _children: ContextVar[set[int] | None] = ContextVar("children", default=None)
 
@@ -35,7 +39,7 @@ def forks_allowed(jobs: int | None) -> Iterator[None]:
 
 @contextmanager
 def asides_ended() -> Iterator[None]:
-    """When the block is left by an error or Ctrl-C, or at all, no work that began in it goes on."""
+    """However the block is left, no work that began in it goes on."""
     children = _children.get()
     earlier = set(children or ())
     try:
@@ -43,8 +47,9 @@ def asides_ended() -> Iterator[None]:
     finally:
         if children and sys.platform == "linux":
             for child in children - earlier:
-                os.kill(child, signal.SIGKILL)
-                os.waitpid(child, 0)
+                with suppress(OSError):  # Where SIGCHLD is ignored, one that has ended is gone.
+                    os.kill(child, signal.SIGKILL)
+                    os.waitpid(child, 0)
                 children.remove(child)
 
 
@@ -58,8 +63,13 @@ def aside(job: Callable[[], Answer]) -> Callable[[], Answer]:
     if children is None or sys.platform != "linux":
         return cache(job)
     reading, writing = os.pipe()
-    if not (child := os.fork()):
+    try:
+        child = os.fork()
+    except OSError:  # The system allows no further process.
+        return cache(job)
+    if not child:
         try:
+            ctypes.CDLL(None).prctl(_SET_PARENT_DEATH_SIGNAL, int(signal.SIGKILL))
             _children.set(None)
             os.close(reading)
             with open(writing, "wb") as pipe:

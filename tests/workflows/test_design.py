@@ -13,8 +13,10 @@ from design_logs import GAIN, QUICK, contents, crossed_log, lagged, plant_log, s
 
 import pwlnn
 from pwlnn.cli.app import app
+from pwlnn.identification.networks.shooting import settle
 from pwlnn.numerics.compiled import COMPILING
 from pwlnn.workflows import design as workflow
+from pwlnn.workflows.preloading import compile_networks
 
 RESULTS = ["bundle", "controller.json", "model.json", "report.html"]
 SIGNALS = ["-u", "heat", "-y", "temp", "--effort", "quick", "--neurons", 0, "--jobs", 1]
@@ -275,3 +277,10 @@ def test_the_command_writes_the_same_files_with_further_processes(cli, log, tmp_
     command = [sys.executable, "-m", "pwlnn", *words, "--jobs", "2"]
     assert subprocess.check_output(command, cwd=tmp_path / "forked", text=True) == alone.out
     assert list(contents(tmp_path / "alone").values()) == list(contents(tmp_path / "forked").values())
+
+
+def test_the_kernels_that_are_compiled_ahead_are_those_that_a_search_uses():
+    compile_networks()
+    ahead = list(settle.signatures)
+    pwlnn.identify(plant_log(), neurons=2, **QUICK)
+    assert settle.signatures == ahead and len(ahead) == 1

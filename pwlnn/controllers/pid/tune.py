@@ -157,6 +157,8 @@ def _verified(spec: Specification, options: Options, like: PID | None = None) ->
     fixed: Tuning | None = None
     for share in RETREATS if options.method == OPTIMAL else RETREATS[:1]:
         criteria, held, pid, rival = _credible(spec, 1 + share * (options.ms - 1), options, like)
+        if pid is None and like:  # Nobody reads why, and finding that out takes further searches.
+            break
         if pid is None and share == 1:
             raise out_of_bounds(spec, held, options)
         if pid is None:
