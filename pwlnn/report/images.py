@@ -33,7 +33,7 @@ _LINE_TO = re.compile(
 _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 
 
-def data_urls(figures: Iterable[Callable[[], Figure]], most_bytes: int) -> list[str]:
+def data_urls(figures: Iterable[Callable[[], Figure]], most_bytes: int = 400_000) -> list[str]:
     """As SVG or, where that takes over `most_bytes`, in pixels."""
     # The user's own style, which may be dark or need LaTeX, has no say here.
     with style.context(["default", STYLE, _SVG]), warnings.catch_warnings():

@@ -26,8 +26,6 @@ from pwlnn.targets.subject import Subject
 
 MOST_LOGS = 4
 """Further logs appear only in the plots of the free run."""
-SVG_BYTES = 2_000_000
-"""For all plots together. One that needs more than its share is drawn in pixels."""
 _CODE = re.compile(r"(?<!\S)--[a-z][a-z-]+|`pwlnn [a-z]+`")
 
 Images: TypeAlias = dict[str, list[str]]
@@ -70,8 +68,8 @@ def model_images(design: Findings) -> Images:
         [partial(_output, validation, i) for i in range(len(design.model.outputs))] if validation else []
     )
     return {
-        "logs": data_urls([partial(_log, design, number) for number in logs], _share(design)),
-        "outputs": data_urls(outputs, _share(design)),
+        "logs": data_urls([partial(_log, design, number) for number in logs]),
+        "outputs": data_urls(outputs),
     }
 
 
@@ -79,7 +77,7 @@ def controller_images(design: Findings) -> Images:
     """The briefs are drawn in this process, since the text needs what they compute."""
 
     def drawn(results: Iterable[object]) -> list[str]:
-        return data_urls([partial(render, result) for result in results], _share(design))
+        return data_urls([partial(render, result) for result in results])
 
     curves = aside(partial(drawn, _curves(design)))
     tunings = aside(partial(drawn, design.tunings or filter(None, [design.predictive])))
@@ -87,10 +85,6 @@ def controller_images(design: Findings) -> Images:
     for tuning in design.tunings:  # It keeps its comparison, which would otherwise wait for the others.
         page_tables.methods(tuning)
     return {"briefs": briefs, "curves": curves(), "tunings": tunings()}
-
-
-def _share(design: Findings) -> int:
-    return SVG_BYTES // (min(len(design.logs), MOST_LOGS) + 4 * len(design.model.outputs))
 
 
 def _prose(message: object) -> Markup:

@@ -47,7 +47,7 @@ def log(tmp_path):
 
 @pytest.fixture
 def no_plots(monkeypatch):
-    monkeypatch.setattr("pwlnn.report.page.data_urls", lambda figures, _: [""] * len(figures))
+    monkeypatch.setattr("pwlnn.report.page.data_urls", lambda figures: [""] * len(figures))
 
 
 def test_the_files_belong_together(first):
