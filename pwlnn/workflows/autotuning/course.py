@@ -44,11 +44,11 @@ class Course:
         """The `end` is the period at which the test is expected to be over."""
         self._executor, self._progress = executor, progress
         self._controller: Any = None
-        self._due, self._command = 0, math.nan
+        self._due, self._command, self._opening = 0, math.nan, 0
 
     def moves(self, opening: Opening) -> Moves:
         now = yield from self._opened(opening)
-        legs, proofs, leg = 0, 0, now.leg
+        legs, proofs, leg, self._opening = 0, 0, now.leg, len(self.history)
         while True:
             if now.answer:
                 self.faults.expect(now.answer)
@@ -66,7 +66,7 @@ class Course:
                     )
             elif legs < MOST_LEGS and (leg := now.leg or (leg and self._repeated(leg))):
                 legs += 1
-                yield from self._walked(leg, now.doubt)
+                yield from self._walked(leg, now.ms_95)
             else:
                 raise now.refusal or self._out_of_reach()
             before = now
@@ -93,12 +93,12 @@ class Course:
             )
         raise self._unexplained()
 
-    def _walked(self, leg: Leg, doubt: float) -> Moves:
+    def _walked(self, leg: Leg, ms_95: float | None) -> Moves:
         brief, history, start, periods = self.brief, self.history, len(self.history), len(leg.steps)
         (low, high), seen = brief.setpoints, np.append(history.since(0), leg.setpoint)
         unseen = max(high - seen.max(), 0.0) + max(seen.min() - low, 0.0)
         self.end = start + periods * (1 + math.ceil(2 * unseen / brief.width) + LEGS_IN_A_PROOF)
-        sure = f"Ms is under {brief.tuning.ms + doubt:.2f} so far. " * (doubt < math.inf)
+        sure = f"Ms is under {ms_95:.2f} so far. " if ms_95 else ""
         self._say(f"{sure}Testing on the way to {brief.output.name} = {leg.setpoint:.4g}.")
         self._close_loop(leg.pid, leg.rest, leg.setpoint)
         way, near = (
@@ -154,7 +154,8 @@ class Course:
         )
 
     def _planned(self, doubt: float, last: bool) -> Generator[float, None, Plan]:
-        return self._computed(plan, self.brief, self.history.log(self.brief), self.history.level, doubt, last)
+        log, level = self.history.log(self.brief), self.history.level
+        return self._computed(plan, self.brief, log, self._opening, level, doubt, last)
 
     def _computed(
         self, function: Callable[..., Computed], *arguments: Any
