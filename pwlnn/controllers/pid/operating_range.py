@@ -1,7 +1,7 @@
 """The set points that a model can be tuned for, or the reason why it cannot."""
 
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -87,6 +87,17 @@ class OperatingRange:
             right = np.concatenate(signs).reshape(-1, len(known)) == self.sign
             agreed[agreed] = right[0] & (right.mean(axis=0) >= CREDIBLE)
         return agreed
+
+    def passed_through(self, y: Vector) -> tuple[str, ...]:
+        """A warning about the outermost of the set points `y` at which the log never rested, if there is one."""
+        thin = y[np.isnan(replace(self, usable=self.usable & self.curve.supported).levels(y)[:, 0])]
+        if not len(thin):
+            return ()
+        value = thin[np.argmax(np.abs(thin - y.mean()))]
+        return (
+            f"The log passes through {self.curve.loop.sensor.name} = {value:.4g}, but never comes near to resting "
+            "there, so the model extrapolates. Try the loop with care there, or log the plant while it dwells there.",
+        )
 
 
 def evenly(ends: Vector | tuple[float, float], count: int) -> Vector:

@@ -9,15 +9,27 @@ import numpy as np
 
 from pwlnn.arrays import Matrix, Vector
 from pwlnn.controllers.margins import frequencies
+from pwlnn.controllers.pid.operating_range import mean_processes
+from pwlnn.errors import TuningError
+from pwlnn.models.arx import summed
 from pwlnn.models.equilibria import in_data, nearest_equilibrium
 from pwlnn.models.levels import data_box, most_varied, sampled_levels
-from pwlnn.models.loop import index_of
+from pwlnn.models.local import describe_levels
+from pwlnn.models.loop import Loop, index_of
 from pwlnn.models.model import Model, Unmodelled
 from pwlnn.models.process import Processes
+from pwlnn.models.spread import mean_tangents
 from pwlnn.signals.wiring import Range
 
 STARTS = 100
 """Samples of the log, and as many points spread over the signals' ranges, near which a rest is looked for."""
+STRAY_RESTS = 0.05
+"""Up to this share of the points of rest may have the wrong sign: a fit has its ripples."""
+SHIFT = 0.15
+"""An unmeasured load may move the actuator by this share of its range. If it enters before the actuator's curve, gains
+that follow the actuator are off by as much, so they must hold there too, with a looser bound."""
+ABRUPT, ALIKE = 2.0, 1.3
+"""Ratios of gains: one that a loop should not meet unawares, and one that it hardly notices."""
 
 
 def rest_points(
@@ -49,6 +61,52 @@ def rest_points(
     within = np.all((levels >= low - slack) & (levels <= high + slack), axis=1)
     free = np.all((levels[:, :outputs] > model.equation.low) & (levels[:, :outputs] < model.equation.high), 1)
     return levels[within & free & in_data(model, levels)]
+
+
+def rests_elsewhere(
+    loop: Loop, sign: float, setpoints: Range, limits: Range, hold: Mapping[str, float]
+) -> Matrix:
+    """Where else the loop can rest, if there are inputs that it does not move and that are not held."""
+    model = loop.model
+    if len(loop.held) == len(hold):
+        return np.zeros((0, len(model.outputs) + len(model.inputs)))
+    levels = rest_points(model, [loop.input], [loop.output], [setpoints], [limits], hold)
+    signs = mean_processes(loop, levels).direction if len(levels) else np.zeros(0)
+    if np.sum(signs == -sign) > STRAY_RESTS * len(signs):
+        outputs = len(model.outputs)
+        where = describe_levels(
+            model, {outputs + i: levels[signs == -sign, outputs + i].mean() for i in loop.held}
+        )
+        raise TuningError(
+            f"The gain from {loop.actuator.name} to {loop.sensor.name} changes sign with the other inputs, around "
+            f"{where}. No PID suits both. If they stay on one side, say where with `hold=`."
+        )
+    return levels[signs == sign]
+
+
+def rests_under_load(loop: Loop, sign: float, levels: Matrix, limits: Range) -> Matrix:
+    """The `levels` with the actuator shifted, if a load could so push it over a sharp bend of its own curve.
+
+    Heating and cooling meet at such a bend, and which of them holds a set point depends on the weather.
+    """
+    model, actuator, shifts = loop.model, loop.actuator, np.array([0.0, -1.0, -0.5, 0.5, 1.0])[:, None]
+    moved = np.tile(levels[::2], (len(shifts), 1, 1))
+    ends = np.clip(limits, actuator.low, actuator.high)
+    moved[..., loop.drive] = (moved[..., loop.drive] + shifts * SHIFT * (actuator.high - actuator.low)).clip(
+        *ends
+    )
+
+    def strength(levels: Matrix) -> Matrix:
+        coefficients = mean_tangents(model, model.equation, levels.reshape(-1, levels.shape[-1]))
+        return np.abs(summed(model.lags, coefficients)[:, loop.output, loop.drive]).reshape(len(shifts), -1)
+
+    strengths, mirrored = strength(moved), moved.copy()
+    mirrored[..., loop.output] = moved[:, ::-1, loop.output]
+    # A gain that also depends on the output is no curve of the actuator's.
+    if not (strengths > ABRUPT * strengths[0]).any() or (strength(mirrored) > ALIKE * strengths).any():
+        return levels[:0]
+    found = np.vstack(list(moved[1:]))
+    return found[mean_processes(loop, found).direction == sign]
 
 
 def measured_inputs(model: Model) -> list[int]:

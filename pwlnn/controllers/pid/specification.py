@@ -14,15 +14,13 @@ from pwlnn.controllers.pid.criteria import Criteria
 from pwlnn.controllers.pid.draws import LOOSE, Draws
 from pwlnn.controllers.pid.law import ON_ACTUATOR, ON_MEASUREMENT
 from pwlnn.controllers.pid.operating_range import evenly
+from pwlnn.controllers.pid.rests import SHIFT
 from pwlnn.errors import OptionError
 from pwlnn.models.static_curve import StaticCurve
 
 KNOTS, POINTS = 7, 25
 """The bounds are held at so many operating points. A schedule's knots fall on them."""
 COMPARED = 40
-SHIFT = 0.15
-"""An unmeasured load may move the actuator by this share of its range. If it enters before the actuator's curve, gains
-that follow the actuator are off by as much, so they must hold there too, with a looser bound."""
 
 
 @dataclass(frozen=True, eq=False)

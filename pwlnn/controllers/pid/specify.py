@@ -19,32 +19,35 @@ from pwlnn.controllers.pid.operating_range import (
     mean_processes,
 )
 from pwlnn.controllers.pid.options import Options
-from pwlnn.controllers.pid.rests import blur_of, measured_inputs, places_of, rest_points, varied_rows
-from pwlnn.controllers.pid.specification import POINTS, SHIFT, Specification, grid_for
+from pwlnn.controllers.pid.rests import (
+    blur_of,
+    measured_inputs,
+    places_of,
+    rests_elsewhere,
+    rests_under_load,
+    varied_rows,
+)
+from pwlnn.controllers.pid.specification import POINTS, Specification, grid_for
 from pwlnn.errors import OptionError, TuningError
-from pwlnn.models.arx import INTEGRATOR, summed, tangents
+from pwlnn.models.arx import INTEGRATOR, tangents
 from pwlnn.models.equation import Equation
 from pwlnn.models.equilibria import in_data
 from pwlnn.models.integrator import with_others_held
 from pwlnn.models.lags import Lags
-from pwlnn.models.local import LocalModel, describe_levels
+from pwlnn.models.local import LocalModel
 from pwlnn.models.loop import Loop, algebraic_loop_note, choose_loop, has_one_loop, index_of
 from pwlnn.models.model import Model
 from pwlnn.models.pairing import pair_signals
 from pwlnn.models.process import Processes, from_arx, from_system
-from pwlnn.models.spread import CREDIBLE, mean_tangents, sliding, sound_tangents
+from pwlnn.models.spread import CREDIBLE, sliding, sound_tangents
 from pwlnn.models.static_curve import static_curve
 from pwlnn.signals.data import Signal
 
 DRAWN_EVERY, DRAWN_ELSEWHERE = 4, 10
 """The draws are taken at every so many of those or, where other inputs vary too, at so many points."""
 DRIFTS = "{} integrates, so this loop needs another one that holds it."
-STRAY_RESTS = 0.05
-"""Up to this share of the points of rest may have the wrong sign: a fit has its ripples."""
 PERIOD_RATIO = 1000
 """The most by which the controller's period may differ from the model's."""
-ABRUPT, ALIKE = 2.0, 1.3
-"""Ratios of gains: one that a loop should not meet unawares, and one that it hardly notices."""
 
 
 def specify(plant: Any, options: Options) -> Specification:
@@ -78,48 +81,26 @@ def _of_model(model: Model, options: Options) -> Specification:
     fingerprint = model.fingerprint
     model, steadied = with_others_held(model, choose_loop(model, options.loop, options.hold).output)
     curve = static_curve(model, options.loop, options.hold)
-    loop = curve.loop
-    operating, setpoints = choose_range(curve, options.setpoints, _limits(loop, options))
+    loop, limits = curve.loop, _limits(curve.loop, options)
+    operating, setpoints = choose_range(curve, options.setpoints, limits)
     y = evenly(setpoints, POINTS)
     levels = operating.levels(y)
-    rests = _rests_elsewhere(loop, operating.sign, setpoints, options)
-    rests = rests if len(rests) else _rests_under_load(loop, operating.sign, levels, _limits(loop, options))
+    rests = rests_elsewhere(loop, operating.sign, setpoints, limits, options.hold or {})
+    rests = rests if len(rests) else rests_under_load(loop, operating.sign, levels, limits)
     everywhere = np.vstack([levels, rests])
-
-    def cases(levels: Matrix, processes: Processes, y: Vector | None = None) -> Cases:
-        places = places_of(model, loop.input, loop.output, levels)
-        if y is not None:
-            places[:, 0, ON_MEASUREMENT] = y
-        return Cases(processes, places)
-
-    def exact(levels: Matrix) -> Processes:
-        return _processes(loop, model.lags, tangents(model.equation, sliding(model, model.lags, levels)))
-
     if _same_everywhere(model.equation, model, everywhere):
         # Only the alternatives can vary then, and most at the ends.
-        ends = (
-            [0]
-            if all(_same_everywhere(other, model, everywhere) for other in model.alternatives)
-            else [0, -1]
-        )
-        own = [cases(levels[ends], exact(levels[ends]), y[ends])]
+        ends = [0] if all(_same_everywhere(one, model, everywhere) for one in model.alternatives) else [0, -1]
         outermost: Any = np.unique([rests.argmin(axis=0), rests.argmax(axis=0)]) if len(rests) else []
         drawn, everywhere = np.vstack([levels[ends], rests[outermost if len(ends) > 1 else []]]), levels[ends]
+        own = [_cases(loop, everywhere, _exact(loop, everywhere))]
     else:
-        nominal, (inside, edges) = (
-            cases(levels, mean_processes(loop, levels), y),
-            operating.region_edges(setpoints),
-        )
-        pieces = np.vstack([levels, inside])
-        regions = cases(pieces, exact(pieces), np.append(y, edges))
-        # A region of the wrong sign, or one that is unstable amid stable ones, is a ripple of the fit.
-        ripple = _growing(regions) & (np.interp(np.append(y, edges), y, _growing(nominal)) == 0)
-        own = [nominal, regions[~ripple & (regions.processes.direction == operating.sign)]]
-        drawn = levels[::DRAWN_EVERY]
+        nominal = _cases(loop, levels, mean_processes(loop, levels))
+        own, drawn = [nominal, _regions(operating, y, nominal)], levels[::DRAWN_EVERY]
         if len(rests):
-            own.append(cases(everywhere, mean_processes(loop, everywhere)))
-            signals = places_of(model, loop.input, loop.output, everywhere)[:, 0].T
-            drawn = everywhere[varied_rows(model, own[-1].processes, everywhere, signals, DRAWN_ELSEWHERE)]
+            own.append(widest := _cases(loop, everywhere, mean_processes(loop, everywhere)))
+            signals = widest.places[:, 0].T
+            drawn = everywhere[varied_rows(model, widest.processes, everywhere, signals, DRAWN_ELSEWHERE)]
     spec = _of_loop(loop, own, sound_tangents(model, drawn), drawn, replace(options, setpoints=setpoints))
     named = [index_of(model.inputs, name, "input") for name in options.hold or {}]
     blank = replace(
@@ -132,53 +113,29 @@ def _of_model(model: Model, options: Options) -> Specification:
     )
     spec = replace(
         spec, blank=blank, curve=curve, levels=operating.levels(evenly(setpoints, 3)), rests=everywhere,
-        notes=(*spec.notes, *_passed_through(operating, setpoints), *(DRIFTS.format(name) for name in steadied)),
+        notes=(*spec.notes, *operating.passed_through(y), *(DRIFTS.format(name) for name in steadied)),
     )  # fmt: skip
     return spec if options.schedule_on is None else spec.on(options.schedule_on)
 
 
-def _rests_elsewhere(loop: Loop, sign: float, setpoints: tuple[float, float], options: Options) -> Matrix:
-    """Where else the loop can rest, if there are inputs that it does not move and that are not held."""
-    model, hold = loop.model, options.hold or {}
-    if len(loop.held) == len(hold):
-        return np.zeros((0, len(model.outputs) + len(model.inputs)))
-    levels = rest_points(model, [loop.input], [loop.output], [setpoints], [_limits(loop, options)], hold)
-    signs = mean_processes(loop, levels).direction if len(levels) else np.zeros(0)
-    if np.sum(signs == -sign) > STRAY_RESTS * len(signs):
-        outputs = len(model.outputs)
-        where = describe_levels(
-            model, {outputs + i: levels[signs == -sign, outputs + i].mean() for i in loop.held}
-        )
-        raise TuningError(
-            f"The gain from {loop.actuator.name} to {loop.sensor.name} changes sign with the other inputs, around "
-            f"{where}. No PID suits both. If they stay on one side, say where with `hold=`."
-        )
-    return levels[signs == sign]
+def _cases(loop: Loop, levels: Matrix, processes: Processes) -> Cases:
+    return Cases(processes, places_of(loop.model, loop.input, loop.output, levels))
 
 
-def _rests_under_load(loop: Loop, sign: float, levels: Matrix, limits: tuple[float, float]) -> Matrix:
-    """The `levels` with the actuator shifted, if a load could so push it over a sharp bend of its own curve.
+def _exact(loop: Loop, levels: Matrix) -> Processes:
+    model = loop.model
+    return _processes(loop, model.lags, tangents(model.equation, sliding(model, model.lags, levels)))
 
-    Heating and cooling meet at such a bend, and which of them holds a set point depends on the weather.
-    """
-    model, actuator, shifts = loop.model, loop.actuator, np.array([0.0, -1.0, -0.5, 0.5, 1.0])[:, None]
-    moved = np.tile(levels[::2], (len(shifts), 1, 1))
-    ends = np.clip(limits, actuator.low, actuator.high)
-    moved[..., loop.drive] = (moved[..., loop.drive] + shifts * SHIFT * (actuator.high - actuator.low)).clip(
-        *ends
-    )
 
-    def strength(levels: Matrix) -> Matrix:
-        coefficients = mean_tangents(model, model.equation, levels.reshape(-1, levels.shape[-1]))
-        return np.abs(summed(model.lags, coefficients)[:, loop.output, loop.drive]).reshape(len(shifts), -1)
-
-    strengths, mirrored = strength(moved), moved.copy()
-    mirrored[..., loop.output] = moved[:, ::-1, loop.output]
-    # A gain that also depends on the output is no curve of the actuator's.
-    if not (strengths > ABRUPT * strengths[0]).any() or (strength(mirrored) > ALIKE * strengths).any():
-        return levels[:0]
-    found = np.vstack(list(moved[1:]))
-    return found[mean_processes(loop, found).direction == sign]
+def _regions(operating: OperatingRange, y: Vector, nominal: Cases) -> Cases:
+    """The network's own linear pieces: at the outputs `y`, and at both ends of each."""
+    loop, (inside, edges) = operating.curve.loop, operating.region_edges((y[0], y[-1]))
+    levels, at = np.vstack([operating.levels(y), inside]), np.append(y, edges)
+    regions = _cases(loop, levels, _exact(loop, levels))
+    regions.places[:, 0, ON_MEASUREMENT] = at
+    # A region of the wrong sign, or one that is unstable amid stable ones, is a ripple of the fit.
+    ripple = _growing(regions) & (np.interp(at, y, _growing(nominal)) == 0)
+    return regions[~ripple & (regions.processes.direction == operating.sign)]
 
 
 def _same_everywhere(equation: Equation, model: Model, levels: Matrix) -> bool:
@@ -186,27 +143,12 @@ def _same_everywhere(equation: Equation, model: Model, levels: Matrix) -> bool:
     return bool((coefficients == coefficients[0]).all())
 
 
-def _passed_through(operating: OperatingRange, setpoints: tuple[float, float]) -> tuple[str, ...]:
-    """A warning about the outermost set point at which the log never rested, if there is one."""
-    curve, probes = operating.curve, evenly(setpoints, POINTS)
-    supported = replace(operating, usable=operating.usable & curve.supported)
-    thin = probes[np.isnan(supported.levels(probes)[:, 0])]
-    if not len(thin):
-        return ()
-    value = thin[np.argmax(np.abs(thin - probes.mean()))]
-    return (
-        f"The log passes through {curve.loop.sensor.name} = {value:.4g}, but never comes near to resting "
-        "there, so the model extrapolates. Try the loop with care there, or log the plant while it dwells there.",
-    )
-
-
 def _of_local_model(local: LocalModel, options: Options) -> Specification:
     loop = choose_loop(local.model, options.loop, options.hold)
     inputs = local.levels[len(local.model.outputs) :]
     loop = replace(loop, held={index: float(inputs[index]) for index in loop.held})
     levels = local.levels[None]
-    places = places_of(local.model, loop.input, loop.output, levels)
-    own = Cases(_processes(loop, local.lags, local.coefficients), places)
+    own = _cases(loop, levels, _processes(loop, local.lags, local.coefficients))
     spec = _of_loop(loop, [own], local.stacked[1:], levels, options)
     if local.at_rest and not in_data(local.model, local.levels, STRETCH):
         raise TuningError(f"{local.place} is outside the data. Linearize within it, or log the plant there.")
