@@ -101,7 +101,9 @@ def _estimate(diagnosis: Diagnosis, choices: Choices, progress: Progress) -> Est
     if choices.neurons != 0:
         moves += nonlinear_moves(len(record.u), saturation)
     others = input_moves(len(record.u)) + noise_moves()
-    selection = select(begin(likelihood, blank, choices.jobs, closed), moves + others, choices.jobs)
+    selection = select(
+        begin(likelihood, blank, choices.jobs, closed), moves + others, choices.jobs, progress=progress
+    )
     # Under a controller the input follows the output at once, so nothing else can be seen to do so.
     if not (firsts or diagnosis.setpoint_moves) and (earlier := diagnosis.earlier(selection)) and not closed:
         selection = select([earlier], moves + others, choices.jobs)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import lru_cache, partial
 from itertools import product
 from typing import TypeAlias
 
@@ -16,7 +16,7 @@ from pwlnn.identification.misfit import BROAD, CHANCE, RINGING, Misfit
 from pwlnn.identification.starts import COLOUR, FASTEST, best_shifts, longest_delay
 
 Move: TypeAlias = Callable[[Fit], Iterator[Vector]]
-LONGEST_LEAD = 50
+LONGEST_LEAD, MOST_DETOURS = 50, 3
 
 
 def linear_moves() -> list[Move]:
@@ -274,7 +274,7 @@ def _other_delay(fit: Fit, index: int) -> Iterator[Vector]:
 
 def _detour(fit: Fit, index: int) -> Iterator[Vector]:
     """One more lag for one input alone, as if it acted through another output. Zeros cancel it for the others."""
-    for rate in _rates(fit)[::2]:
+    for rate in _rates(fit)[::2] if index in _worst_inputs(fit) else ():
         poles = _with_lag(fit, rate)
         plant = _reshaped(fit, poles, np.array([1.0, 1 / math.expm1(rate)]))
         path, soonest = p.paths(plant)[index], np.nanmin(p.paths(plant)[:, p.DELAY])
@@ -282,6 +282,15 @@ def _detour(fit: Fit, index: int) -> Iterator[Vector]:
         path[p.DELAY] = path[p.DELAY] if p.slot(index, p.DELAY) in fit.likelihood.given else soonest
         for less in (0.0, 3.0):
             yield fit.likelihood.with_gains(_with(plant, {p.LOAD: plant[p.LOAD] - less}))
+
+
+@lru_cache(maxsize=2)  # Each input's move asks about the same fit.
+def _worst_inputs(fit: Fit) -> list[int]:
+    """The few whose response the innovations show to be furthest off."""
+    misfits = (
+        Misfit.of(fit.trace.surprises, part.copy(), fit.record.pace, BROAD) for part in fit.contributions.T
+    )
+    return np.argsort([-misfit.significance.max() for misfit in misfits])[:MOST_DETOURS].tolist()
 
 
 def leading(fit: Fit) -> Iterator[Vector]:

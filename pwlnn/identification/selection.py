@@ -15,7 +15,7 @@ from pwlnn.identification.likelihood import PARTS, Fit, Likelihood
 from pwlnn.identification.moves import Move, jumps_in_time, simpler_moves
 from pwlnn.identification.record import Record
 from pwlnn.identification.starts import COLOUR, calm_guesses, first_guesses, held_guesses
-from pwlnn.numerics.parallel import run_tasks
+from pwlnn.numerics.parallel import Progress, quiet, run_tasks
 
 GLANCE, LOOK, FINISH = 4, 10, 40
 """Epochs: for a first sight of a structure, for one that is then near the best, and for one that is ahead."""
@@ -28,6 +28,8 @@ MOST_UNANSWERED = 0.4
 """A long dead time that leaves this share of the moves unanswered has paired one move with another's answer."""
 BUDGET = 6e7
 """For one climb, in rows times slots times states. A plant that needs more is one for a network."""
+CROWD = 3
+"""Among so many inputs, a move of one is first tried alone."""
 SATURATING_ROWS = 4000
 """However long a log is, it counts for no more rows than this (Miller and Dunson, 2019)."""
 LOADS = (0.0, 3.0)
@@ -82,13 +84,24 @@ def begin(likelihood: Likelihood, blank: Vector, jobs: int | None, closed: bool)
     return [likelihood.fit(fits[0].plant, FINISH), *fits[1:]]
 
 
-def select(starts: list[Fit], moves: Sequence[Move], jobs: int | None, events: bool = True) -> Selection:
+def select(
+    starts: list[Fit],
+    moves: Sequence[Move],
+    jobs: int | None,
+    events: bool = True,
+    progress: Progress = quiet,
+) -> Selection:
     """Climb from the best of `starts`, and from the best of the other sign if that is anywhere near.
 
     An input that repeats itself fits at many dead times, so a long one is also checked against a short one.
     """
     record = starts[0].record
-    tried = climb(starts[0], _steps(record, moves, events), _criterion, jobs, _affordable)
+
+    def goes_on(tried: list[Fit]) -> bool:
+        progress(f"{len(tried)} structures tried")
+        return _affordable(tried)
+
+    tried = climb(starts[0], _steps(record, moves, events), _criterion, jobs, goes_on)
     turned = [one for one in starts[1:] if _signs(one) != _signs(tried[0])]
     if turned and _criterion(turned[0]) < _criterion(starts[0]) + 4 * NEAR:
         tried += climb(turned[0], _steps(record, moves, events), _criterion, jobs, _affordable)
@@ -146,7 +159,27 @@ def _moved(fit: Fit, move: Move) -> Fit | None:
     if not len(starts):
         return None
     starts = np.vstack([starts + more * (np.arange(starts.shape[1]) == p.LOAD) for more in LOADS])
-    return _attempt(fit.likelihood, fit.likelihood.ranked(starts)[0], fit)
+    start = fit.likelihood.ranked(starts)[0]
+    return (
+        _attempt(fit.likelihood, start, fit) if len(fit.record.u) < CROWD or _pays_alone(start, fit) else None
+    )
+
+
+def _pays_alone(start: Vector, fit: Fit) -> bool:
+    """Whether a move pays while the inputs that it leaves alone are held, which takes a fraction of the time."""
+    same = (np.nan_to_num(p.paths(start)) == np.nan_to_num(p.paths(fit.plant))).all(axis=1)
+    same &= (np.isnan(p.paths(start)) == np.isnan(p.paths(fit.plant))).all(axis=1)
+    if same.all() or not same.any():
+        return True
+    held = tuple(np.flatnonzero(np.append(np.zeros(p.INPUTS), same.repeat(p.PER_INPUT))).tolist())
+    glance = Likelihood(fit.record, fit.likelihood.events, fit.likelihood.given + held).fit(
+        start, GLANCE // 2
+    )
+    more = len(fit.likelihood.free(start)) - len(fit.free)
+    gain = (fit.evidence.deviance - glance.evidence.deviance) / max(
+        fit.evidence.dispersion, Selection.coarseness(fit.record)
+    )
+    return gain > NEAR / 2 * (more or 1)
 
 
 def _eventful(fit: Fit, kind: str | None) -> Fit | None:

@@ -20,6 +20,8 @@ BANDS = 6
 SLOW_LAGS, LAG_RATIOS = np.array([0.15, 0.6, 2.5]), (3.0, 20.0)
 """The slower rate over the pace, and the faster over the slower."""
 RIVAL_DELAYS, MOST_AFAR = 3, 4
+JOINTLY = 6
+"""A dead time is sought jointly with so many other regressors. More are taken out beforehand."""
 LONGEST_DELAY = 2000
 DELAY_SHARE = 0.6
 """A dead time may take this share of a piece."""
@@ -117,7 +119,15 @@ def _regressions(
         rivals = []
         for index in np.flatnonzero(np.isnan(given)):
             others = np.delete(columns(delays), len(past) + index, axis=0)
-            best = best_shifts(y, u[index], others, np.arange(max(first, 0), first + longest + 1)) - first
+            target = y
+            if len(others) > JOINTLY:
+                target, others = (
+                    y - np.linalg.lstsq(others @ others.T, others @ y, rcond=None)[0] @ others,
+                    past,
+                )
+            best = (
+                best_shifts(target, u[index], others, np.arange(max(first, 0), first + longest + 1)) - first
+            )
             delays[index] = best[0]
             rivals += [np.where(np.arange(len(u)) == index, other, delays) for other in best[1:]]
     for each in [delays, *rivals[: RIVAL_DELAYS * 2]]:

@@ -24,7 +24,8 @@ DOUBT = 50.0
 """Starts are as good if their errors differ by under this many times what their weights fit of the noise."""
 DISAGREEMENT = 0.25
 """The weight, beside an error, of how far a start strays from the others under another input."""
-FEW_STARTS = 4
+FEW_STARTS, PASSES = 4, 700
+"""A new start costs about so many passes over the record."""
 PIECES = 4
 """Room for so many kinked neurons is kept for each smooth one."""
 PROBE_ROWS = 5000
@@ -41,6 +42,7 @@ def committee(
     # Where the errors are sure, a few starts that train long do best. Otherwise an average of many does.
     doubt = DOUBT * shape.size * chosen.evidence.dispersion / len(record)
     count = int(np.clip(FEW_STARTS * doubt * choices.effort.work**0.5, FEW_STARTS, choices.effort.starts))
+    count = min(count, max(int(budget / (len(search.record) * (shape.size + 100) * PASSES)), FEW_STARTS))
     doubt = min(doubt, 1.0)
     search.progress(f"{count} starts")
     starts = _starts(search, chosen, linear, count, budget) if shape.neurons else [chosen]

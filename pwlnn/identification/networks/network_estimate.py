@@ -21,6 +21,7 @@ from pwlnn.identification.estimate import (
     sensor_noise,
 )
 from pwlnn.identification.likelihood import Evidence, Fit
+from pwlnn.identification.misfit import CHANCE, RINGING, Misfit
 from pwlnn.identification.networks.committee import DISAGREEMENT, committee
 from pwlnn.identification.networks.modes import TAPS, Modes
 from pwlnn.identification.networks.sandwich import SandwichFit
@@ -52,7 +53,7 @@ POOR = 0.2
 """Beside a plant that leaves this share of the output, a network always gets its chance."""
 BROADBAND = 150.0
 """So it does under so many moves, where it cannot learn a drift, and a first one is held back by its few lags."""
-NOISE_ALONE = 1.5
+NOISE_ALONE, FAR_AHEAD = 1.5, 0.4
 FEW_MOVES = 3.5
 """With fewer moves of any input, held-out blocks only repeat their neighbours."""
 
@@ -136,7 +137,7 @@ class _Challenge:
             return None
         seed = self._widened(search.seed(self.linears, firsts))
         candidate = self._network(seed, self._sandwich(seed))
-        if candidate and self._line and not _rms(candidate.held_out) < _rms(self._line.held_out):
+        if candidate and (line := self._rival(first)) and not _rms(candidate.held_out) < _rms(line.held_out):
             return None
         return self._judged(candidate, BETTER)
 
@@ -151,14 +152,19 @@ class _Challenge:
             return (
                 None if self.search.choices.neurons else self._candidate(self._widened(linear), linear, 0.0)
             )
-        room = self.left > min(NOISE_ALONE * _rms(plant.trace.errors[record.known]), POOR)
+        room = self.left > min(NOISE_ALONE * self._innovation, POOR)
         if self.closed or not room or record.moves < MANY_MOVES:
             return None
         firsts = {
             i: max(lags[0] + 2 - TAPS, min(lags[0], 1)) for i, lags in enumerate(linear.shape.u_lags) if lags
         }
-        modes, most = Modes.grown(record, firsts), (BETTER_LINE * self.left) ** 2
-        if not (modes.order and modes.cost / len(record) < min(most, BETTER**2 * linear.error)):
+        misfits = (
+            Misfit.of(plant.trace.surprises, part.copy(), record.pace, RINGING)
+            for part in plant.contributions.T
+        )
+        rings = self.left > POOR or max(misfit.significance.max() for misfit in misfits) > CHANCE
+        modes, most = Modes.grown(record, firsts) if rings else None, (BETTER_LINE * self.left) ** 2
+        if not (modes and modes.order and modes.cost / len(record) < min(most, BETTER**2 * linear.error)):
             return self._candidate(self._widened(linear), linear, 0.0) if linear.error < most else None
         shape, random = modes.shape(linear.shape), np.random.default_rng(self.search.choices.seed)
         weights, held_out = modes.weights(shape), self._held_out(modes.errors)
@@ -171,8 +177,12 @@ class _Challenge:
             modes.run,
         )
 
+    def _rival(self, first: Trained) -> Candidate | None:
+        """The linear model that neurons must beat, unless the `first` of them are far ahead of a plain one."""
+        return None if first.error < FAR_AHEAD**2 * self.linears[0].error else self._line
+
     def _is_promising(self, first: Trained) -> bool:
-        if self._line and self._line.evidence.deviance < first.evidence.deviance:
+        if (line := self._rival(first)) and line.evidence.deviance < first.evidence.deviance:
             return False
         if self.search.record.moves >= BROADBAND or self._to_beat >= POOR:
             return True
@@ -206,7 +216,7 @@ class _Challenge:
         record, choices, wider = self.search.record, self.search.choices, self._wider.record
         activation = activation_named(choices.activation)
         free = not (self.closed or choices.fixes_lags or choices.neurons or activation.linear_piece is None)
-        if not free or record.moves < BROADBAND or _is_noise(seed.evidence, wider):
+        if not free or record.moves < BROADBAND or self._is_noise(seed.evidence, wider):
             return None
         early = math.ceil(1 / record.pace)
         firsts = {
@@ -232,7 +242,7 @@ class _Challenge:
         """The network that grows from the `seed`, or the `rival` if that stays ahead of it for a while."""
         budget = self.search.choices.effort.work * (BUDGET + BUDGET_PER_ROW * len(self.everything))
         if rival:
-            if _is_noise(rival.evidence, self._wider.record):
+            if self._is_noise(rival.evidence, self._wider.record):
                 return rival
             seed = self._wider.climb(seed, SEARCH_SHARE * budget / 4)
             if not seed.evidence.criterion() < rival.evidence.criterion():
@@ -247,6 +257,16 @@ class _Challenge:
         finish = partial(committee, self._wider, chosen, linear, self.everything, budget)
         held_out = self._held_out(partial(self.search.errors, chosen))
         return Candidate(chosen.shape, chosen.weights, chosen.evidence, held_out, finish)
+
+    def _is_noise(self, evidence: Evidence, record: Record) -> bool:
+        """Whether the errors of a free run on `record` are hardly more than what no model foresees."""
+        return evidence.deviance < 2 * len(record) * math.log(
+            NOISE_ALONE * min(record.noise, self._innovation)
+        )
+
+    @cached_property
+    def _innovation(self) -> float:
+        return _rms(self.selection.best.trace.errors[self.search.record.known])
 
     def _widened(self, trained: Trained) -> Trained:
         return self._wider.settled(trained) if len(self.everything) > len(self.search.record) else trained
@@ -315,11 +335,6 @@ def _is_switched_by_output(record: Record) -> bool:
             if abs(y[turns].mean() - y.mean()) > y.std() / 2:
                 return True
     return False
-
-
-def _is_noise(evidence: Evidence, record: Record) -> bool:
-    """Whether a free run's errors are hardly more than the sensor's."""
-    return evidence.deviance < 2 * len(record) * math.log(NOISE_ALONE * record.noise)
 
 
 def _rms(errors: Vector) -> float:
