@@ -99,7 +99,7 @@ def _estimate(diagnosis: Diagnosis, choices: Choices, progress: Progress) -> Est
     saturation = diagnosis.experiment.saturation(diagnosis.output)
     likelihood, moves = Likelihood(record, given=given), linear_moves()
     if choices.neurons != 0:
-        moves += nonlinear_moves(len(record.u), saturation)
+        moves += nonlinear_moves(len(record.u), saturation, choices.has_room_for_chords)
     others = input_moves(len(record.u)) + noise_moves()
     selection = select(
         begin(likelihood, blank, choices.jobs, closed), moves + others, choices.jobs, progress=progress

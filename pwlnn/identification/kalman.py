@@ -5,8 +5,9 @@ of z, differences keep their digits when the plant is slow. With A = d^n + (1 - 
 
     d^n z = drive + load + force + bend(z) - friction(dz) - drag(dz) - sum_j c_j d^j z
 
-after which each difference adds the one above it. Once the gains have settled they are kept, and a row costs
-a fraction of the work.
+after which each difference adds the one above it, and z does so at its speed. With a curve at the output, the
+filter follows z as the measurements give it, and reports its errors in y. Once the gains have settled they are
+kept, and a row costs a fraction of the work.
 """
 
 import math
@@ -35,9 +36,11 @@ SETTLED, PATIENCE = 1e-5, 16
 _STATES = p.MOST_ORDER + 2
 (
     _SENSOR, _LOAD, _FORCE, _DRIFT, _FIRST_DRIFT, _KEPT, _TREND, _FRICTION, _STIFFNESS, _FLOOR, _CEILING,
-    _IMBALANCE, _UNSEEN, _REACH, _UNIT, _KICK, _ODD_DRAG, _EVEN_DRAG, _SLOWEST, _FASTEST, _BENDS,
-) = range(21)  # fmt: skip
-_C = _BENDS + p.MOST_BENDS
+    _IMBALANCE, _UNSEEN, _REACH, _UNIT, _KICK, _ODD_DRAG, _EVEN_DRAG, _SLOWEST, _FASTEST, _DAMPING, _BENDS,
+) = range(22)  # fmt: skip
+_SPEEDS = _BENDS + p.MOST_BENDS
+_CURVE = _SPEEDS + p.MOST_BENDS
+_C = _CURVE + p.SEGMENTS + 1
 _FIRST = _C + _STATES
 _X = _FIRST + _STATES
 _GAIN = _X + _STATES
@@ -57,6 +60,7 @@ class Filter(NamedTuple):
     input_facts: Matrix
     floor: float
     pace: float
+    span: tuple[float, float]
     centred: bool
     settled: Mask
     drive: Matrix
@@ -69,7 +73,8 @@ class Filter(NamedTuple):
         rows = len(record)
         return cls(
             record.u, record.y, record.blur, burst, record.edges, record.input_facts, record.floor, record.pace,
-            record.centred, np.zeros(rows, bool), padded_zeros(rows, 2 * LANES), padded_zeros(rows + _TAPS, LANES),
+            record.span, record.centred, np.zeros(rows, bool),
+            padded_zeros(rows, 2 * LANES), padded_zeros(rows + _TAPS, LANES),
             padded_zeros(_FEEDS + _TAPS * len(record.u), LANES), np.zeros((5, max(rows + _TAPS, p.SEGMENTS + 1))),
         )  # fmt: skip
 
@@ -85,7 +90,7 @@ def run_filters(
     of e^2 / F and of log F. Plants that do not lead keep their gains where the last leaders did, so that small
     differences between them are smooth. A `trace` with rows gets the first plant's states, gains and friction's slope.
     """
-    order, states, bent, rubs, slews = 1, 0, False, False, False
+    order, states, bent, rubs, slews, curved = 1, 0, False, False, False, False
     for lane in range(LANES):
         plant = plants[column + lane]
         order = max(order, _describe(f, plant, lane))
@@ -93,10 +98,15 @@ def run_filters(
         bent |= not (math.isnan(plant[p.BENDS]) and math.isnan(plant[p.SLEW]))
         bent |= not (math.isnan(plant[p.FLOOR]) and math.isnan(plant[p.CEILING]))
         rubs |= not (math.isnan(plant[p.FRICTION]) and math.isnan(plant[p.DRAG]))
+        curved |= not (math.isnan(plant[p.OUTPUT_CURVES]) and math.isnan(plant[p.SPEEDS]))
         slews |= not math.isnan(plant[p.SLEW])
         sums[0, column + lane] = sums[1, column + lane] = 0.0
     t, order = f.table, max(order, 2 if rubs else 1)
     states += order
+    for lane in range(LANES if curved else 0):
+        curve(plants[column + lane, p.OUTPUT_CURVES : p.SPEEDS], f.span[0], f.span[1], f.scratch[2])
+        for place in range(p.SEGMENTS + 1):
+            t[_CURVE + place, lane] = f.scratch[2, place]
     for into in range(0, LANES * (1 + slews), LANES):
         for k in range(len(f.y)):
             store(f.drive, k, into, fill(0.0))
@@ -109,14 +119,15 @@ def run_filters(
     squares, product, precision, stiffness, before = fill(0.0), fill(1.0), fill(0.0), fill(0.0), fill(1.0)
     for piece in range(len(f.edges) - 1):
         start, calm = f.edges[piece], 0
-        _begin(f, start, piece == 0, order, states)
+        _begin(f, start, piece == 0, order, states, _measured(f, start, curved)[0])
         for k in range(start, f.edges[piece + 1]):
             if f.blur[k] > 0 or f.burst[k] > 0 or (k and f.blur[k - 1] > 0) or k - start <= reach:
                 calm = 0
             if leads:
                 f.settled[k] = calm >= 2 and not rubs
+            speed = _speed(f) if curved else fill(1.0)
             if k > start:
-                stiffness = _move(t, f.drive, k, order, states, bent, rubs)
+                stiffness = _move(t, f.drive, k, order, states, bent, rubs, speed)
             if not f.settled[k]:
                 if k > start:
                     unseen = load(t, _UNSEEN, 0) * min(max(load(t, _REACH, 0) - float(k - start), 0.0), 1.0)
@@ -134,11 +145,19 @@ def run_filters(
                     now = load(t, _GAIN + order, 0) * precision
                     calm = calm + 1 if total(abs(now / before - 1.0)) < SETTLED * LANES else 0
                     before = now
-            error = f.y[k] - load(t, _X, 0) - load(t, _TREND, 0) * (k - len(f.y) / 2)
+            measured, slope = _measured(f, k, curved)
+            error = measured - load(t, _X, 0) - load(t, _TREND, 0) * (k - len(f.y) / 2)
             if states > order + 1:
                 error -= load(t, _X + order + 1, 0)
+            slowed = error / speed if curved else error  # So the filter is as quick at any speed.
             for i in range(states):
-                store(t, _X + i, 0, load(t, _X + i, 0) + load(t, _GAIN + i, 0) * error)
+                store(
+                    t,
+                    _X + i,
+                    0,
+                    load(t, _X + i, 0) + load(t, _GAIN + i, 0) * (slowed if 0 < i <= order else error),
+                )
+            error = error / slope if curved else error
             store(errors, k, column, error)
             store(precisions, k, column, precision)
             squares, product = squares + error * error * precision, product * precision
@@ -196,9 +215,11 @@ def _describe(f: Filter, plant: Vector, lane: int) -> int:
     t[_FLOOR, lane] = -1e30 if math.isnan(plant[p.FLOOR]) else plant[p.FLOOR]
     t[_CEILING, lane] = 1e30 if math.isnan(plant[p.CEILING]) else plant[p.CEILING]
     t[_ODD_DRAG, lane] = _signed(plant[p.DRAG]) * unit / scales[1] ** 2
+    t[_DAMPING, lane] = _signed(plant[p.DAMPING]) * unit / scales[1] * (order > 1)
     t[_EVEN_DRAG, lane] = _signed(plant[p.DRAG + 1]) * unit / scales[1] ** 2
     for j in range(p.MOST_BENDS):
         t[_BENDS + j, lane] = _signed(plant[p.BENDS + j]) * unit / 2.0**j
+        t[_SPEEDS + j, lane] = _signed(plant[p.SPEEDS + j]) / 2.0**j
 
     # A load that enters with the first input passes its first zero too, so a step in it begins with a kick.
     t[_KICK, lane] = (_signed(plant[p.INPUTS + p.ZEROS]) / scales[1]) ** 2 if len(f.u) else 0.0
@@ -279,7 +300,7 @@ def _shape(f: Filter, plant: Vector, index: int, u: Vector, early: int, bends: b
     for k in range(max(first, last), rows + early):
         v[k] = u[rows - 1]
     if bends and not math.isnan(path[p.CURVES]):
-        curve(path, low, high, values)
+        curve(path[p.CURVES : p.ZEROS], low, high, values)
         for k in range(rows + early):
             place = (v[k] - low) * (p.SEGMENTS / (high - low))
             at = np.uint64(min(max(int(place), 0), p.SEGMENTS - 1))
@@ -292,18 +313,41 @@ def _shape(f: Filter, plant: Vector, index: int, u: Vector, early: int, bends: b
 
 
 @inlined
-def _bend(t: Matrix, z: Any) -> Any:
+def _series(t: Matrix, first: int, z: Any) -> Any:
+    """The polynomial with no constant whose coefficients begin at `first`."""
     value = fill(0.0)
     for j in range(p.MOST_BENDS - 1, -1, -1):
-        value = value * z + load(t, _BENDS + j, 0)
-    return value * z * z
+        value = (value + load(t, first + j, 0)) * z
+    return value
 
 
-@subroutine
-def _begin(f: Filter, start: int, first: bool, order: int, states: int) -> None:
+@inlined
+def _bend(t: Matrix, z: Any) -> Any:
+    return _series(t, _BENDS, z) * z
+
+
+@inlined
+def _speed(f: Filter) -> Any:
+    return math.exp(_series(f.table, _SPEEDS, min(max(load(f.table, _X, 0), f.span[0]), f.span[1])))
+
+
+@inlined
+def _measured(f: Filter, k: int, curved: bool) -> tuple[Any, Any]:
+    """z as row `k` measures it, and its slope in y."""
+    if not curved:
+        return fill(f.y[k]), fill(1.0)
+    density = p.SEGMENTS / (f.span[1] - f.span[0])
+    place = (f.y[k] - f.span[0]) * density
+    at = min(int(place), p.SEGMENTS - 1)
+    rise = load(f.table, _CURVE + at + 1, 0) - load(f.table, _CURVE + at, 0)
+    return load(f.table, _CURVE + at, 0) + (place - at) * rise, density * rise
+
+
+@inlined
+def _begin(f: Filter, start: int, first: bool, order: int, states: int, measured: Any) -> None:
     """The state where a piece begins: at any level, near to rest, and under the load that the last piece left."""
     t, loads = f.table, _P + order * _STATES + order
-    z, c = fill(0.0 if f.centred else f.y[start]), load(t, _C, 0)
+    z, c = fill(0.0) if f.centred else measured, load(t, _C, 0)
     resting = c * z - _bend(t, z) - load(f.drive, start, 0)
     wandered = load(t, _LOAD, 0) * (len(f.y) / 4)
     mean, variance = resting, wandered if f.centred else load(t, _UNIT, 0) * WIDE_PRIOR
@@ -330,12 +374,19 @@ def _begin(f: Filter, start: int, first: bool, order: int, states: int) -> None:
 
 
 @inlined
-def _move(t: Matrix, drive: Matrix, k: int, order: int, states: int, bent: bool, rubs: bool) -> Any:
+def _move(
+    t: Matrix, drive: Matrix, k: int, order: int, states: int, bent: bool, rubs: bool, factor: Any
+) -> Any:
     """Advance the state by one sample. Return the slope of the friction, with its kinks rounded."""
     own, stiffness = fill(0.0), fill(0.0)
     for j in range(order):
         own -= load(t, _C + j, 0) * load(t, _X + j, 0)
-    change = own + load(drive, k, 0) + load(t, _X + order, 0)
+    change = (
+        own
+        + load(drive, k, 0)
+        + load(t, _X + order, 0)
+        - (factor - 1.0) * load(t, _DAMPING, 0) * load(t, _X + 1, 0)
+    )
     if bent:
         speed = own + load(drive, k, LANES)
         for j in range(1, order):
@@ -351,9 +402,11 @@ def _move(t: Matrix, drive: Matrix, k: int, order: int, states: int, bent: bool,
         )
         used = force * force / (most * most + 1e-300)
         stiffness = load(t, _STIFFNESS, 0) / (1.0 + used * used)
-    for j in range(order - 1, -1, -1):
+    for j in range(order - 1, 0, -1):
         change += load(t, _X + j, 0)
         store(t, _X + j, 0, change)
+    change = load(t, _X, 0) + factor * change
+    store(t, _X, 0, change)
     if bent:
         excess = change - min(max(change, load(t, _FLOOR, 0)), load(t, _CEILING, 0))
         for j in range(order):

@@ -37,19 +37,43 @@ def noise_moves() -> list[Move]:
     return [_force, _drift]
 
 
-def nonlinear_moves(inputs: int, saturation: tuple[float, float]) -> list[Move]:
-    """A curve that is the same at both ends shows only in its second term, so terms also come two at a time."""
-    own = (_curve, partial(_curve, count=2), _backlash, _dead_zone, partial(_dead_zone, at_zero=True), _kink)
-    each = [partial(move, index=index) for move in own for index in range(inputs)]
+def nonlinear_moves(inputs: int, saturation: tuple[float, float], kinked: bool) -> list[Move]:
+    """A curve that is the same at both ends shows only in its second term, so terms also come two at a time.
+
+    Only `kinked` neurons can follow a plant that changes with its output.
+    """
+    own = (_dead_zone, partial(_dead_zone, at_zero=True), _kink)
+    inner: list[Move] = [partial(move, index=index) for move in own for index in range(inputs)]
+    inner += [_bend, partial(_bend, count=2), _friction, _drag, _slew]
+    counts = ((1, 0), (2, 0), (0, 1), (2, 2)) * kinked
     return [
-        *each,
-        _bend,
-        partial(_bend, count=2),
-        _friction,
-        _drag,
-        _slew,
+        *(partial(_curve, index=index, count=count) for count in (1, 2) for index in range(inputs)),
+        *(partial(_backlash, index=index) for index in range(inputs)),
+        *(partial(_unless_output_rules, move=move) for move in inner),
+        *(partial(_output_curves, curves=curves, speeds=speeds) for curves, speeds in counts),
         partial(_clamp, levels=saturation),
     ]
+
+
+def _unless_output_rules(fit: Fit, move: Move) -> Iterator[Vector]:
+    if not p.follows_output(fit.plant):
+        yield from move(fit)
+
+
+def _output_curves(fit: Fit, curves: int, speeds: int) -> Iterator[Vector]:
+    """So many more terms in the output's curve and in its speed, in place of the other nonlinear parts."""
+    plant = fit.plant.copy() if p.follows_output(fit.plant) else p.straightened(fit.plant)
+    for first, most, count in (
+        (p.OUTPUT_CURVES, p.MOST_OUTPUT_CURVES, curves),
+        (p.SPEEDS, p.MOST_BENDS, speeds),
+    ):
+        used = p.present(plant, first, most)
+        plant[first + used : first + min(used + count, most)] = 0.0
+    if np.isfinite(plant[p.SPEEDS]) and p.order(plant) > 1 and speeds:
+        plant[p.DAMPING] = np.nan_to_num(plant[p.DAMPING])
+    settles = not (plant[p.INTEGRATORS] or plant[p.LAGS] < 0)
+    if settles and len(p.used_inputs(plant)) and not np.array_equal(plant, fit.plant, equal_nan=True):
+        yield plant
 
 
 def simpler_moves(inputs: int) -> list[Move]:
@@ -58,12 +82,15 @@ def simpler_moves(inputs: int) -> list[Move]:
         [p.FORCE],
         [p.DRIFT, p.LEAK],
         [p.TREND],
+        [p.DAMPING],
         [p.DRAG, p.DRAG + 1],
         [p.SLEW, p.SLEW + 1],
         [p.FRICTION, p.STIFFNESS],
     ]
     series = [
         [range(p.BENDS, p.LAGS)],
+        [range(p.OUTPUT_CURVES, p.SPEEDS)],
+        [range(p.SPEEDS, p.DAMPING)],
         [range(p.slot(index, p.ZEROS), p.slot(index + 1, 0)) for index in range(inputs)],
     ]
     for index in range(inputs):
@@ -201,7 +228,9 @@ def _with_rates(fit: Fit, plant: Vector, rates: Vector) -> Vector:
 def _integrator(fit: Fit) -> Iterator[Vector]:
     """The slowest pole at exactly 1, or a slow pair as two such."""
     rates, count = _real_rates(fit), fit.plant[p.INTEGRATORS]
-    level_free = _with(fit.plant, dict.fromkeys([p.TREND, *range(p.BENDS, p.LAGS)], np.nan))
+    level_free = _with(
+        fit.plant, dict.fromkeys([p.TREND, *range(p.OUTPUT_CURVES, p.SLEW), *range(p.BENDS, p.LAGS)], np.nan)
+    )
     if len(rates) and count < 2:
         yield _reshaped(fit, _with_rates(fit, _with(level_free, {p.INTEGRATORS: count + 1}), rates[1:]))
     if not count and p.present(fit.plant, p.PAIRS, 2 * p.MOST_PAIRS) == 2:
@@ -213,7 +242,7 @@ def _saddle(fit: Fit) -> Iterator[Vector]:
 
     A loop holds such a plant faster than it falls, and there it looks like a free mass.
     """
-    plant = _with(fit.plant, {p.INTEGRATORS: 0.0})
+    plant = _with(fit.plant, {p.INTEGRATORS: 0.0} | dict.fromkeys(range(p.OUTPUT_CURVES, p.SLEW), np.nan))
     rates = np.append(np.zeros(int(fit.plant[p.INTEGRATORS])), _real_rates(fit))
     if len(rates) < 2 and p.present(plant, p.PAIRS, 2 * p.MOST_PAIRS) == 2:
         plant[p.PAIRS : p.INPUTS], rates = np.nan, np.append([0.0, 0.0], rates)
@@ -330,7 +359,9 @@ def _trend(fit: Fit) -> Iterator[Vector]:
 
 def _curve(fit: Fit, index: int, count: int = 1) -> Iterator[Vector]:
     if index in p.used_inputs(fit.plant):
-        yield from _next(fit, p.slot(index, p.CURVES), p.MOST_CURVES, count)
+        for plant in _next(fit, p.slot(index, p.CURVES), p.MOST_CURVES, count):
+            plant[p.OUTPUT_CURVES : p.SLEW] = np.nan
+            yield plant
 
 
 def _bend(fit: Fit, count: int = 1) -> Iterator[Vector]:

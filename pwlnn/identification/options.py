@@ -111,6 +111,10 @@ class Choices:
     def fixes_lags(self) -> bool:
         return (self.y_lags, self.u_lags, self.counts) != (None, None, None)
 
+    @property
+    def has_room_for_chords(self) -> bool:
+        return activation_named(self.activation).linear_piece is not None and (self.neurons or 4) >= 4
+
     def lags(self, y_lags: tuple[int, ...], u_lags: InputLags) -> tuple[tuple[int, ...], InputLags]:
         """The nearest lags that honour what is fixed."""
         firsts = self.delays or [lags[0] if lags else 1 for lags in u_lags]

@@ -5,6 +5,8 @@ With d for the difference over one sample, and signals scaled to unit variance:
     A(d) z = sum over the inputs of  gain B(d) curve(u, delayed)  +  bend(z) - friction(dz) - drag(dz) + load + force
          y = z + drift + trend k + noise
 
+or, in place of the curve, bend, friction and drag, y is a curve of all that, and the speed of z changes with z.
+
 A is a product of integrators, lags and pairs of ringing poles. A current limit or a slow valve may hold dz within
 a range. The load is a random walk, the force is white, and the drift is a random walk that may leak. Whatever
 enters the first line is measured against |A| at the record's pace, so a gain near 1 is usual, whether the plant is
@@ -22,7 +24,7 @@ from pwlnn.arrays import Indices, Matrix, Vector
 from pwlnn.identification.record import Record
 from pwlnn.numerics.compiled import kernel
 
-MOST_LAGS, MOST_PAIRS, MOST_BENDS, MOST_CURVES, MOST_ZEROS = 5, 4, 3, 6, 8
+MOST_LAGS, MOST_PAIRS, MOST_BENDS, MOST_CURVES, MOST_OUTPUT_CURVES, MOST_ZEROS = 5, 4, 3, 6, 10, 8
 MOST_ORDER = 2 + MOST_LAGS + 2 * MOST_PAIRS
 
 SENSOR, LOAD, FORCE, DRIFT, MOTION = range(5)
@@ -32,7 +34,13 @@ LEAK, TREND, FRICTION, STIFFNESS = range(5, 9)
 and of its slope before the plant slides."""
 INTEGRATORS, FLOOR, CEILING, EARLIEST = range(9, 13)
 """Given, not fitted: the poles at exactly 1, the levels at which z saturates, and the lag of no dead time."""
-SLEW = 13
+OUTPUT_CURVES = 13
+"""The Legendre coefficients of the logarithm of the slope of z in y, over the output's range."""
+SPEEDS = OUTPUT_CURVES + MOST_OUTPUT_CURVES
+"""The coefficients of z, z^2 / 2, z^3 / 4 in the logarithm of a factor on dz, as a tank's area gives."""
+DAMPING = SPEEDS + MOST_BENDS
+"""The damping that comes with that factor, for each unit of it above 1."""
+SLEW = DAMPING + 1
 """The middle of the range that the linear part of dz is held to, in half widths, and the logarithm of that half."""
 DRAG = SLEW + 2
 """The coefficients of v |v| and of v^2, where v is dz over the slowest scale."""
@@ -69,6 +77,7 @@ _PLANT = {
     (TREND,): (0.0, 1.5, 4.0),
     (FRICTION,): (-2.0, 1.5, 6.0),
     (STIFFNESS,): (2.0, 1.5, 0.0),
+    tuple(range(OUTPUT_CURVES, SLEW)): (0.0, 1.1, 2.0),
     (SLEW,): (0.0, 0.5, 8.0),
     (SLEW + 1,): (0.0, 1.5, 0.0),
     tuple(range(DRAG, LAGS)): (0.0, 0.7, 3.0),
@@ -169,6 +178,34 @@ def bend(plant: Vector, z: Vector) -> Vector:
     return np.polynomial.polynomial.polyval(z, [0, 0, *coefficients])
 
 
+def speed(plant: Vector, z: Vector) -> Vector:
+    coefficients = SMALL * np.sinh(np.nan_to_num(plant[SPEEDS:DAMPING])) / 2.0 ** np.arange(MOST_BENDS)
+    return np.exp(np.polynomial.polynomial.polyval(z, [0, *coefficients]))
+
+
+def damping(plant: Vector, scales: Vector) -> float:
+    return float(SMALL * np.sinh(np.nan_to_num(plant[DAMPING])) * scales[-1] / scales[1]) * (order(plant) > 1)
+
+
+def output_curve(plant: Vector, record: Record) -> Matrix:
+    """y and z along it."""
+    (low, high), values = record.span, np.zeros(SEGMENTS + 1)
+    curve(plant[OUTPUT_CURVES:SPEEDS], low, high, values)
+    return np.array([np.linspace(low, high, SEGMENTS + 1), values])
+
+
+def follows_output(plant: Vector) -> bool:
+    """Whether its gain or its speed changes with the output."""
+    return bool(np.isfinite(plant[[OUTPUT_CURVES, SPEEDS]]).any())
+
+
+def straightened(plant: Vector) -> Vector:
+    """Without any nonlinear part that enters its equation, but for a saturation."""
+    plant = plant.copy()
+    plant[[FRICTION, STIFFNESS]] = plant[OUTPUT_CURVES:LAGS] = paths(plant)[:, DEAD_ZONE:ZEROS] = np.nan
+    return plant
+
+
 def drag(plant: Vector, v: Vector) -> Vector:
     odd, even = SMALL * np.sinh(np.nan_to_num(plant[DRAG:BENDS]))
     return v * (odd * np.abs(v) + even * v)
@@ -256,16 +293,16 @@ def numerator(path: Vector, scales: Vector, taps: Vector) -> int:
 
 
 @kernel
-def curve(path: Vector, low: float, high: float, values: Vector) -> None:
-    """Fill `values` with the curve at even places from `low` to `high`, where it meets the identity."""
+def curve(terms: Vector, low: float, high: float, values: Vector) -> None:
+    """Fill `values` with the curve of these Legendre `terms` at even places from `low` to `high`, its fixed points."""
     values[0] = 0.0
     for segment in range(SEGMENTS):
         x = (2 * segment + 1) / SEGMENTS - 1
         older, legendre, exponent = 1.0, x, 0.0
-        for degree in range(1, MOST_CURVES + 1):
-            if math.isnan(path[CURVES + degree - 1]):
+        for degree in range(1, len(terms) + 1):
+            if math.isnan(terms[degree - 1]):
                 break
-            exponent += SMALL * math.sinh(path[CURVES + degree - 1]) * legendre
+            exponent += SMALL * math.sinh(terms[degree - 1]) * legendre
             older, legendre = legendre, ((2 * degree + 1) * x * legendre - degree * older) / (degree + 1)
         values[segment + 1] = values[segment] + math.exp(exponent)
     scale = (high - low) / values[SEGMENTS]

@@ -1,7 +1,9 @@
 """The estimate of an output that one of the `parameters`' plants explains."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
+from functools import lru_cache
 
 import numpy as np
 
@@ -19,7 +21,9 @@ from pwlnn.identification.estimate import (
 )
 from pwlnn.identification.likelihood import Fit, Likelihood
 from pwlnn.identification.options import Choices
+from pwlnn.identification.output_curves import static_curve
 from pwlnn.identification.posterior import draw_plants
+from pwlnn.identification.record import Record
 from pwlnn.identification.ridges import weights_of
 from pwlnn.identification.selection import FINISH, GLANCE, Selection
 from pwlnn.identification.weights import Weights
@@ -56,20 +60,39 @@ def plant_estimate(selection: Selection, choices: Choices) -> Estimate:
 def plant_draws(selection: Selection, choices: Choices) -> tuple[list[Weights], float]:
     """Each under the load that keeps it beside the likeliest, and the speed from which all with friction slide."""
     best, record = selection.best, selection.best.record
-    likeliest, z = equations(best, choices).weights, best.trace.states[:, 0]
-    ours, draws = likeliest(likeliest.regressors(record, z)), []
+    likeliest, y = equations(best, choices).weights, _outputs(best, best.trace.states[:, 0])
+    ours = np.mean(likeliest(likeliest.regressors(record, y)))
+
+    def beside(plant: Vector) -> Weights:
+        under, step = _loaded(plant, record, choices.activation), p.scales(plant, record)[-1] / 10
+        phi = (first := under(0.0)).regressors(record, y)
+        before, after = np.mean(first(phi)), np.mean(under(step)(phi))
+        return under(float(step * (ours - before) / (after - before + 1e-300)))
+
     plants = draw_plants(selection, np.random.default_rng(choices.seed))
-    for plant in plants:
-        weights = weights_of(plant, record, activation_named(choices.activation))
-        draws.append(weights.shifted(float(np.mean(ours - weights(weights.regressors(record, z))))))
     speeds = [p.friction(plant, p.scales(plant, record))[1] for plant in (best.plant, *plants)]
-    return draws, float(np.nan_to_num(speeds).max())
+    return list(map(beside, plants)), float(np.nan_to_num(speeds).max())
+
+
+def _loaded(plant: Vector, record: Record, name: str, neurons: int | None = None) -> Callable[..., Weights]:
+    """The plant's equation under any load. Chords also take the `errors` that they are to keep small."""
+    activation = activation_named(name)
+    if not p.follows_output(plant):
+        weights = weights_of(plant, record, activation, neurons)
+        return lambda load, errors=None: weights.shifted(load)
+    linear = weights_of(p.straightened(plant), record, activation)
+    curve = static_curve(plant, record, linear)
+    return lambda load, errors=None: curve(load).network(neurons, activation, errors) or linear.shifted(load)
+
+
+def _outputs(fit: Fit, z: Vector) -> Vector:
+    """y without disturbances."""
+    return np.interp(z, *p.output_curve(fit.plant, fit.record)[::-1]) if p.follows_output(fit.plant) else z
 
 
 def _straightened(plant: Vector) -> Vector:
-    plant = plant.copy()
-    plant[[p.FRICTION, p.STIFFNESS, p.FLOOR, p.CEILING]] = plant[p.SLEW : p.LAGS] = np.nan
-    p.paths(plant)[:, p.BACKLASH : p.ZEROS] = np.nan
+    plant = p.straightened(plant)
+    plant[[p.FLOOR, p.CEILING]] = p.paths(plant)[:, p.BACKLASH] = np.nan
     return plant
 
 
@@ -88,16 +111,20 @@ def likeliest_linear(selection: Selection) -> Fit:
 
 def equations(fit: Fit, choices: Choices) -> Equations:
     """The fit's weights under its usual load."""
+    return _equations(fit, choices.activation, choices.neurons)
+
+
+@lru_cache(maxsize=4)
+def _equations(fit: Fit, activation: str, neurons: int | None) -> Equations:
     record, plant, rows = fit.record, fit.plant, fit.trace.states
-    loads, drift = rows[:, -2], np.median(record.y - rows[:, 0])
-    load = loads.clip(*np.quantile(loads, [TRIM, 1 - TRIM])).mean() + fit.trace.c[0] * drift
-    weights = weights_of(plant, record, activation_named(choices.activation), choices.neurons).shifted(
-        float(load)
-    )
+    loads, drift = rows[:, -2], np.median(record.y - _outputs(fit, rows[:, 0]))
+    load = float(loads.clip(*np.quantile(loads, [TRIM, 1 - TRIM])).mean() + fit.trace.c[0] * drift)
+    under = _loaded(plant, record, activation, neurons)
     bounded = np.isnan(plant[p.BENDS]) and not plant[p.LAGS] < 0
     ends, saturates = clamp(record, plant[[p.FLOOR, p.CEILING]], FAR_CLAMP if bounded else NEAR_CLAMP)
     if plant[p.INTEGRATORS] < 2 and not plant[p.LAGS] < 0:
-        weights = _balanced(weights, fit, ends)
+        load = _balanced(under, load, fit, ends)
+    weights = under(load, lambda weights: record.y - np.concatenate(_free_runs(weights, fit, ends)))
     return Equations(weights, ends, saturates)
 
 
@@ -116,7 +143,8 @@ def _free_runs(weights: Weights, fit: Fit, ends: tuple[float, float]) -> list[Ve
             max(int(weights.terms[:, 1].max()) + 1, math.ceil(1 / record.pace / 4)), rows.stop - rows.start
         )
         start, state = record.y[rows][:head].copy(), fit.trace.states[rows.start + head - 1]
-        past = _past(state[:-2])[:head]
+        speeds = np.append(1.0, p.speed(fit.plant, state[:1].clip(*record.span)).repeat(len(state) - 3))
+        past = _outputs(fit, _past(state[:-2] * speeds)[:head])
         start[head - len(past) :] = past[::-1]
         runs.append(weights.free_run(record.u[:, rows].T.copy(), start[:, None], *ends))
     return runs
@@ -128,16 +156,16 @@ def _past(differences: Vector) -> Vector:
     return np.array([[(-1) ** j * math.comb(i, j) for j in range(count)] for i in range(count)]) @ differences
 
 
-def _balanced(weights: Weights, fit: Fit, ends: tuple[float, float]) -> Weights:
-    """With the constant load that suits the free run best, by a step of Gauss and Newton."""
+def _balanced(under: Callable[[float], Weights], load: float, fit: Fit, ends: tuple[float, float]) -> float:
+    """The constant load that suits the free run best, by a step of Gauss and Newton."""
     step = p.scales(fit.plant, fit.record)[-1] / 1000
-    runs, moved = (_free_runs(weights.shifted(more), fit, ends) for more in (0.0, step))
+    runs, moved = (_free_runs(under(load + more), fit, ends) for more in (0.0, step))
     # An integrator's level is as free as its start is.
     move = np.concatenate(
         [b - a - np.mean(b - a) * fit.plant[p.INTEGRATORS] for a, b in zip(runs, moved, strict=True)]
     )
     error = fit.record.y - np.concatenate(runs)
-    return weights.shifted(step * float(move @ error / (move @ move + 1e-300)))
+    return load + step * float(move @ error / (move @ move + 1e-300))
 
 
 def held_out_errors(fit: Fit, folds: Indices) -> Vector:

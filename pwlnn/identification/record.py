@@ -88,6 +88,11 @@ class Record:
         )
 
     @cached_property
+    def span(self) -> tuple[float, float]:
+        """The output's least and greatest value."""
+        return float(self.y.min()), float(self.y.max())
+
+    @cached_property
     def top_speed(self) -> float:
         """The output's, per sample, over a span in which noise counts little."""
         span = math.ceil(1 / self.pace / 16)

@@ -138,14 +138,14 @@ def _parts(plant: Vector, record: Record) -> tuple[Indices, Vector, list[Ridge]]
 def input_dead_zone(path: Vector, facts: Vector) -> Vector:
     """Its ends before the curve, within the input's range."""
     (low, high, _, zero), values = facts, np.zeros(p.SEGMENTS + 1)
-    p.curve(path, low, high, values)
+    p.curve(path[p.CURVES : p.ZEROS], low, high, values)
     return np.interp(p.dead_zone(path, zero), values, np.linspace(low, high, p.SEGMENTS + 1))
 
 
 def _input_curve(path: Vector, facts: Vector) -> tuple[Vector, Vector, Vector, tuple[float, ...]]:
     low, high, _, zero = facts
     places, values = np.linspace(low, high, p.SEGMENTS + 1), np.zeros(p.SEGMENTS + 1)
-    p.curve(path, low, high, values)
+    p.curve(path[p.CURVES : p.ZEROS], low, high, values)
     need = _need(np.diff(values), np.diff(values)) * np.isfinite(path[p.CURVES])
     if np.isnan(path[p.DEAD_WIDTH]):
         return places, values, need, ()

@@ -7,23 +7,21 @@ neurons along its own direction. Regressors `phi` start with a column of ones.
 """
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
 from pwlnn.arrays import Matrix, Vector
-from pwlnn.identification.networks.chords import StaticCurve, at_rest
+from pwlnn.identification.chords import StaticCurve, at_rest
 from pwlnn.identification.networks.training import Trainer
 from pwlnn.identification.weights import Weights
 from pwlnn.numerics.activations import Activation
 
 SMOOTH = "tanh"
-FEW, CHORD = 32, 0.04
-"""So many neurons fit any board. Fewer do if the gain changes by less than this share from chord to chord."""
 GAIN_ERROR, RUN_ERROR = 0.1, 0.04
 """By what share the pieces may differ from smooth neurons, in static gain and in squared free-run error."""
 UNFELT = 0.012
-"""An error of this share of the output's spread costs a loop nothing, and is worth paying for `FEW` neurons."""
+"""An error of this share of the output's spread costs a loop nothing, and is worth paying for few neurons."""
 REACH = 0.25
 """Kinks continue this share of a neuron's range beyond the data, so that a bend goes on a little."""
 FLAT = 4.0
@@ -63,22 +61,16 @@ class Rewriting:
         return fitted_pieces(self.smooth, self._phi, self.activation, neurons)
 
     def _chords(self, neurons: int | None) -> Weights | None:
-        each, record, shape = (
-            1 if _is_symmetric(self.activation) else 2,
-            self.trainer.record,
-            self.trainer.shape,
+        record, shape = self.trainer.record, self.trainer.shape
+        run = partial(
+            Weights.free_run,
+            u=record.u[:, :RUN_ROWS].T.copy(),
+            y_init=record.y[:1, None],
+            low=shape.low,
+            high=shape.high,
         )
-        curve = StaticCurve.of(self.smooth, self._data)
-        if curve is None or (neurons or FEW) < 2 * each:
-            return None
-        neurons = neurons or int(np.clip(each * (curve.need[-1] // CHORD + 1), 2 * each, FEW))
-        u = record.u[:, :RUN_ROWS].T.copy()
-
-        def run(weights: Weights) -> Vector:
-            return weights.free_run(u, record.y[:1, None], shape.low, shape.high)
-
-        chords = curve.network(neurons // each, run, run(self.smooth))
-        return chords and chords.with_neurons(neurons, self.activation.name)
+        curve, target = StaticCurve.of(self.smooth, self._data), run(self.smooth)
+        return curve and curve.network(neurons, self.activation, lambda weights: target - run(weights))
 
     def _miss(self, weights: Weights, unfelt: float = 0.0) -> float:
         """Under 1 if they keep the error, and the static gains at nine in ten of the data's levels."""

@@ -1,24 +1,28 @@
-"""A smooth network as a few local linear models, one neuron each.
+"""A smooth plant as a few local linear models, one neuron each.
 
 A slow plant's gain is a small difference between large slopes, so kinks at unrelated places spoil it. Here the
-static curve is cut into chords, and chord j gets the smooth network's local model g_j, turned to pass through both
+static curve is cut into chords, and chord j gets the plant's local model g_j, turned to pass through both
 of its ends. With any bypass B,
 
     y = B phi + sum_j clip((g_j - B) phi, from the chord's first end to its second) + a constant
 
 is exactly g_j along chord j. B only decides where one model gives way to the next away from rest, and is fitted
-to the smooth network's free run. Regressors start with a column of ones.
+to a free run. Regressors start with a column of ones.
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from pwlnn.arrays import Indices, Matrix, Vector
 from pwlnn.identification.weights import Weights
+from pwlnn.numerics.activations import Activation
 from pwlnn.numerics.lm import Damping, levenberg_marquardt
 
+FEW, CHORD = 32, 0.04
+"""So many neurons fit any board. Fewer do if the gain changes by less than this share from chord to chord."""
 LEVELS, NEWTON_STEPS = 400, 20
 TAILS = 0.06
 """Chords grow longer over this share of the data at each end: a log reaches past its working range."""
@@ -26,6 +30,8 @@ DYNAMICS = 0.3
 """How much a change in the plant's speed needs a new chord, beside the same change in its gain."""
 BEYOND = 5.0
 """The outer chords go on for this many times the range of the data."""
+SIZES = (1, 2, 0.3, 8, 100)
+"""How sharply one model gives way to the next, for the bypass to start from. The sharper, the surer it is to work."""
 EPOCHS, STEP = 12, 1e-4
 
 
@@ -59,7 +65,7 @@ class StaticCurve:
     @classmethod
     def of(cls, smooth: Weights, data: Matrix) -> "StaticCurve | None":
         """Through the middle of the `data` (the output, then the inputs), if the network can rest there."""
-        y = np.sort(data[:, 0])
+        y = data[:, 0]
         levels = np.linspace(np.quantile(y, 0.005), np.quantile(y, 0.995), LEVELS)
         near = np.exp(-(((levels[:, None] - data[:, 0]) / (0.05 * np.ptp(y))) ** 2)) + 1e-100
         starts = np.column_stack([levels, near @ data[:, 1:] / near.sum(axis=1, keepdims=True)])
@@ -67,15 +73,28 @@ class StaticCurve:
         found = np.isfinite(rest[:, 0])
         if found.mean() < 0.5 or not (smooth.terms[:, 0] == 0).any():
             return None
-        local, below = smooth.slopes(rest[found]), np.searchsorted(y, levels[found][1:]) / len(y)
-        sums = local @ smooth.lags_of(data.shape[1])
+        return cls.through(smooth, rest[found], smooth.slopes(rest[found]), y)
+
+    @classmethod
+    def through(cls, like: Weights, rest: Matrix, local: Matrix, y: Vector) -> "StaticCurve":
+        """With the regressors of `like`, for data with the outputs `y`."""
+        below = (0.5 + np.searchsorted(np.sort(y), rest[1:, 1])) / (1 + len(y))
+        sums = local @ like.lags_of(1 + like.terms[:, 0].max())
         drive, pull = np.log(np.abs([np.linalg.norm(sums[:, 1:], axis=1), 1 - sums[:, 0]]) + 1e-12)
         steps = np.hypot(np.diff(drive - pull), DYNAMICS * np.diff(drive)) + 1e-9
         steps = (steps + steps.mean() / 20) * np.minimum(np.minimum(below, 1 - below) / TAILS, 1) ** 0.5
-        return cls(smooth.terms, rest[found], local, np.append(0.0, np.cumsum(steps)))
+        return cls(like.terms, rest, local, np.append(0.0, np.cumsum(steps)))
 
-    def network(self, count: int, run: Callable[[Weights], Vector], target: Vector) -> Weights | None:
-        """So many SLS neurons, with the bypass whose `run` comes closest to `target`."""
+    def network(
+        self, neurons: int | None, activation: Activation, errors: Callable[[Weights], Vector] | None = None
+    ) -> Weights | None:
+        """So many `neurons`, or as many as it needs, with the bypass that leaves the least `errors`."""
+        each = 1 if activation.linear_piece == (-1.0, 1.0) else 2
+        neurons = neurons or int(np.clip(each * (self.need[-1] // CHORD + 1), 2 * each, FEW))
+        weights = self._chords(neurons // each, errors) if neurons >= 2 * each else None
+        return weights and weights.with_neurons(neurons, activation.name)
+
+    def _chords(self, count: int, errors: Callable[[Weights], Vector] | None) -> Weights | None:
         at = np.linspace(0, self.need[-1], 2 * count + 1)
         ends, local = (
             np.column_stack([np.interp(places, self.need, column) for column in table.T])
@@ -88,20 +107,17 @@ class StaticCurve:
         local += turn * (missing / (np.sum(turn * inputs, axis=1) + 1e-300))[:, None]
         ends[[0, -1]] += (BEYOND * np.ptp(y) / np.diff(y)[[0, -1]] * [-1, 1])[:, None] * moves[[0, -1]]
 
-        def errors(bypass: Vector) -> Vector:
-            weights = _joined(self.terms, ends, local, bypass)
-            return np.full(len(target), np.inf) if weights is None else target - run(weights)
-
-        usual = local.mean(axis=0)[1:]
-        starts = [usual - size * way for size in (0.3, 1, 2) for way in (usual, np.eye(1, len(usual))[0])]
-        problem = _Differenced(errors)
-        start = min(starts, key=lambda bypass: problem.cost(bypass, np.inf))
-        if (cost := problem.cost(start, np.inf)) < np.inf:
-            damping = Damping(cost + 1e-12, gradual=True)
-            start = levenberg_marquardt(
-                problem, start, epochs=EPOCHS, damping=damping, tolerance=0.02
-            ).weights
-        return _joined(self.terms, ends, local, start)
+        joined, usual = partial(_joined, self.terms, ends, local), local.mean(axis=0)[1:]
+        starts = [usual - size * way for size in SIZES for way in (np.eye(1, len(usual))[0], usual)]
+        starts = [bypass for bypass in starts if joined(bypass)]
+        if not (starts and errors):
+            return joined(starts[0]) if starts else None
+        problem = _Differenced(lambda bypass: errors(one) if (one := joined(bypass)) else np.full(1, np.inf))
+        start = min(starts[:6], key=lambda bypass: problem.cost(bypass, np.inf))
+        damping = Damping(problem.cost(start, np.inf) + 1e-12, gradual=True)
+        return joined(
+            levenberg_marquardt(problem, start, epochs=EPOCHS, damping=damping, tolerance=0.02).weights
+        )
 
 
 def _joined(terms: Indices, ends: Matrix, local: Matrix, bypass: Vector) -> Weights | None:
@@ -127,6 +143,6 @@ class _Differenced:
         return float(self.last @ self.last)
 
     def normal_equations(self, weights: Vector) -> tuple[Matrix, Vector]:
-        moved = [self.errors(weights + step) for step in STEP * np.eye(len(weights))]
-        jacobian = np.nan_to_num((self.last - moved) / STEP, posinf=0.0, neginf=0.0)
+        moves = [self.last - self.errors(weights + step) for step in STEP * np.eye(len(weights))]
+        jacobian = np.nan_to_num(np.array(moves) / STEP, posinf=0.0, neginf=0.0)
         return jacobian @ jacobian.T, jacobian @ self.last
