@@ -65,7 +65,9 @@ def assemble(experiment: Experiment, estimates: list[Estimate], options: Identif
         alternatives,
         _equation(experiment, [one.linear for one in estimates]),
         (),
-        tuple(_held_out(float(scale), one) for scale, one in zip(experiment.scale, estimates, strict=False)),
+        tuple(
+            _held_out(abs(float(scale)), one) for scale, one in zip(experiment.scale, estimates, strict=False)
+        ),
         origin,
         Unmodelled(RATES / experiment.dt, np.array(shares)),
         tuple(one.observer for one in estimates),
@@ -124,7 +126,7 @@ def _equation(experiment: Experiment, parts: list[Equations]) -> Equation:
     clamps: Matrix = (
         experiment.center[:outputs] + experiment.scale[:outputs] * np.array([part.clamp for part in parts]).T
     )
-    return Equation(lags, network, *clamps.copy())
+    return Equation(lags, network, *np.sort(clamps, axis=0))
 
 
 def _input(experiment: Experiment, index: int, estimates: list[Estimate]) -> Input:
@@ -134,21 +136,22 @@ def _input(experiment: Experiment, index: int, estimates: list[Estimate]) -> Inp
     for one in (one for one in estimates if index < len(p.paths(one.plant))):
         path = p.paths(one.plant)[index]
         if np.isfinite(path[p.BACKLASH]):
-            signal = replace(signal, backlash=scale * math.exp(path[p.BACKLASH]))
+            signal = replace(signal, backlash=abs(scale) * math.exp(path[p.BACKLASH]))
         if np.isfinite(path[p.DEAD_WIDTH]) and np.isnan(path[p.DEAD_SLOPE]):
-            low, high = center + scale * input_dead_zone(path, one.record.input_facts[index])
+            low, high = np.sort(center + scale * input_dead_zone(path, one.record.input_facts[index]))
             signal = replace(signal, dead_zone=(float(low), float(high)) if low < high else None)
     return signal
 
 
 def _output(experiment: Experiment, index: int, one: Estimate) -> Output:
     scale, plant = float(experiment.scale[index]), one.plant
+    below, above = one.likeliest.saturates
     output = replace(
         experiment.outputs[index],
-        noise=scale * one.noise * experiment.slowed**0.5,
+        noise=abs(scale) * one.noise * experiment.slowed**0.5,
         integrating=bool(plant[p.INTEGRATORS]),
-        saturates=one.likeliest.saturates,
-        sliding=scale * one.sliding / experiment.dt,
+        saturates=(below, above) if scale > 0 else (above, below),
+        sliding=abs(scale) * one.sliding / experiment.dt,
     )
     if np.isnan(plant[p.FRICTION]):
         return output

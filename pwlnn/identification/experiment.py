@@ -22,6 +22,7 @@ LEAST_ROWS = 50
 LEAST_PIECE = 12
 """Pieces between gaps that are shorter than this are left out."""
 MOST_SIGNALS = 32
+DIGITS = 2.0**26
 REPEAT_ROWS = 32
 _MIX = np.uint64(0x9E3779B97F4A7C15)
 BETTER_EXPERIMENT = (
@@ -42,6 +43,9 @@ class Piece(NamedTuple):
 @dataclass(frozen=True, eq=False)
 class Experiment:
     """`center` and `scale` are the mean and standard deviation of each output, then of each input.
+
+    A search is not smooth in its data, so the records are made the same for any unit, offset, sign or order of logs:
+    `scale` has the sign of the signal's first large swing, the `pieces` are sorted, and the last digits are dropped.
 
     `slowed` is the model's period over that of the logs.
     """
@@ -84,7 +88,7 @@ class Experiment:
         if model_dt is not None:
             logs = [log.resample(model_dt) for log in logs]
 
-        pieces = _pieces(logs)
+        pieces = sorted(_pieces(logs), key=lambda piece: (-len(piece.t), np.nanstd(piece.y[:, 0])))
         u, y = _signals(pieces)
         if lost := sum(len(log.u[rows]) for log in logs for rows in log.pieces()) - u.shape[1]:
             notes.append(f"{lost} rows between gaps were left out: too few together, or with no output.")
@@ -105,6 +109,11 @@ class Experiment:
         center, scale = (
             np.array([moment(values) for values in (*y, *u)]) for moment in (np.nanmean, np.nanstd)
         )
+        swings = (np.nan_to_num(values - middle) for values, middle in zip((*y, *u), center, strict=True))
+        scale *= [
+            np.sign(swing[np.argmax(np.abs(swing) > size / 2)])
+            for swing, size in zip(swings, scale, strict=True)
+        ]
         return cls(logs, pieces, inputs, outputs, center, scale, logs[0].dt / dt, tuple(notes), warnings)
 
     @property
@@ -127,10 +136,13 @@ class Experiment:
     def _record(self, output: int) -> Record:
         center, scale = self.center[len(self.outputs) :], self.scale[len(self.outputs) :]
         pieces: list[tuple[Matrix, Vector]] = [
-            ((u - center) / scale, (y[:, output] - self.center[output]) / self.scale[output])
+            (
+                _rounded((u - center) / scale),
+                _rounded((y[:, output] - self.center[output]) / self.scale[output]),
+            )
             for _, _, u, y in self.pieces
         ]
-        return Record.join(pieces, -center / scale)
+        return Record.join(pieces, _rounded(-center / scale))
 
     def saturation(self, output: int) -> tuple[float, float]:
         """The scaled levels, below and above, at which the output stays while the inputs move on, or NaN.
@@ -146,6 +158,10 @@ class Experiment:
             moving = np.median(np.abs(u - np.median(u, axis=0)), axis=0).max() > 0.05
             levels.append(float(np.median(record.y[there])) if piled and moving else np.nan)
         return levels[0], levels[1]
+
+
+def _rounded(values: Matrix) -> Matrix:
+    return np.round(values * DIGITS) / DIGITS
 
 
 def _source(logs: list[Data]) -> str:

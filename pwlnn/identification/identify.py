@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from pwlnn.arrays import Vector
 from pwlnn.errors import PwlnnError
 from pwlnn.identification import parameters as p
 from pwlnn.identification.assembly import assemble
@@ -13,7 +14,14 @@ from pwlnn.identification.diagnosis import DECISIVE, Diagnosis, check_independen
 from pwlnn.identification.estimate import Estimate
 from pwlnn.identification.experiment import Experiment
 from pwlnn.identification.likelihood import Likelihood
-from pwlnn.identification.moves import input_moves, linear_moves, noise_moves, nonlinear_moves
+from pwlnn.identification.moves import (
+    Move,
+    input_moves,
+    linear_moves,
+    noise_moves,
+    nonlinear_moves,
+    output_moves,
+)
 from pwlnn.identification.networks.network_estimate import network_estimate
 from pwlnn.identification.options import Choices, IdentifyOptions
 from pwlnn.identification.plant_estimate import equations, free_run_error, is_stable, plant_estimate
@@ -24,6 +32,7 @@ from pwlnn.numerics.parallel import Progress, one_blas_thread, run_tasks, thread
 from pwlnn.signals.data import Data
 from pwlnn.signatures import takes
 
+LONE_STEP = 1.5
 MUCH, UNEVEN = 0.1, 1.5
 """A fit whose free run leaves this share of the output, or that has this dispersion, may miss some of the plant."""
 
@@ -99,45 +108,46 @@ def _estimate(diagnosis: Diagnosis, choices: Choices, progress: Progress) -> Est
     saturation = diagnosis.experiment.saturation(diagnosis.output)
     likelihood, moves = Likelihood(record, given=given), linear_moves()
     if choices.neurons != 0:
-        moves += nonlinear_moves(len(record.u), saturation, choices.has_room_for_chords)
+        moves += nonlinear_moves(len(record.u), saturation)
+    # Any lone step's answer is that of a lag through some curve.
+    curves = output_moves() * (choices.has_room_for_chords and record.moves > LONE_STEP)
     others = input_moves(len(record.u)) + noise_moves()
     selection = select(
-        begin(likelihood, blank, choices.jobs, closed), moves + others, choices.jobs, progress=progress
+        begin(likelihood, blank, choices.jobs, closed),
+        moves + others,
+        choices.jobs,
+        curves=curves,
+        progress=progress,
     )
     # Under a controller the input follows the output at once, so nothing else can be seen to do so.
     if not (firsts or diagnosis.setpoint_moves) and (earlier := diagnosis.earlier(selection)) and not closed:
-        selection = select([earlier], moves + others, choices.jobs)
-
-    def reconsidered() -> Selection:
-        """With a second start, if the errors are uneven or the free run leaves much to disturbances."""
-        left = free_run_error(selection.best, choices)
-        misfits = selection.best.evidence.dispersion > UNEVEN and is_stable(selection.best.plant)
-        if not (misfits or (left > MUCH and not closed)):
-            return selection
-        start = undisturbed(selection.best, blank, moves if left > MUCH else linear_moves(), choices.jobs)
-        if left < MUCH and start.evidence.criterion(selection.dispersion) > selection.scores[0] + 2 * NEAR:
-            return selection
-        return Selection.of(selection.fits + select([start], moves + others, choices.jobs).fits)
-
-    def network() -> Estimate | None:
-        weights = equations(selection.best, choices).weights
-        idle = len(weights.output) and not weights.output.any() and is_stable(selection.best.plant)
-        needed = bool(choices.fixes_lags or choices.neurons not in (None, len(weights.output)) or idle)
-        lead = diagnosis.check_explained(selection, choices.jobs) if needed else math.inf
-        found = network_estimate(selection, diagnosis.record, saturation, choices, closed, needed, progress)
-        if found and not (
-            needed or len(found.likeliest.weights.output)
-        ):  # Its first state alone may explain a run.
-            lead = diagnosis.check_explained(selection, choices.jobs)
-        return found and replace(found, lead=lead)
+        selection = select([earlier], moves + others, choices.jobs, curves=curves)
 
     # A network can follow a few moves whatever the cause, so there the plants get their best chance first.
     if record.moves < MANY_MOVES:
-        selection = reconsidered()
-    if found := network():
-        return found
-    if record.moves >= MANY_MOVES:
-        selection = reconsidered()
-    lead = diagnosis.check_explained(selection, choices.jobs)
-    diagnosis.check_delays(selection.best)
-    return replace(plant_estimate(selection, choices), lead=lead)
+        selection = _reconsidered(selection, blank, moves, others, choices, closed)
+    weights = equations(selection.best, choices).weights
+    idle = len(weights.output) and not weights.output.any() and is_stable(selection.best.plant)
+    needed = bool(choices.fixes_lags or choices.neurons not in (None, len(weights.output)) or idle)
+    lead = diagnosis.check_explained(selection, choices.jobs) if needed else math.inf
+    found = network_estimate(selection, diagnosis.record, saturation, choices, closed, needed, progress)
+    # A linear model's first state alone may explain its run.
+    if not (needed or (found and len(found.likeliest.weights.output))):
+        lead = diagnosis.check_explained(selection, choices.jobs)
+    if found is None:
+        diagnosis.check_delays(selection.best)
+    return replace(found or plant_estimate(selection, choices), lead=lead)
+
+
+def _reconsidered(
+    selection: Selection, blank: Vector, moves: list[Move], others: list[Move], choices: Choices, closed: bool
+) -> Selection:
+    """With a second start, if the errors are uneven or the free run leaves much to disturbances."""
+    left = free_run_error(selection.best, choices)
+    misfits = selection.best.evidence.dispersion > UNEVEN and is_stable(selection.best.plant)
+    if not (misfits or (left > MUCH and not closed)):
+        return selection
+    start = undisturbed(selection.best, blank, moves if left > MUCH else linear_moves(), choices.jobs)
+    if left < MUCH and start.evidence.criterion(selection.dispersion) > selection.scores[0] + 2 * NEAR:
+        return selection
+    return Selection.of(selection.fits + select([start], moves + others, choices.jobs).fits)

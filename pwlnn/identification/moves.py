@@ -37,21 +37,22 @@ def noise_moves() -> list[Move]:
     return [_force, _drift]
 
 
-def nonlinear_moves(inputs: int, saturation: tuple[float, float], kinked: bool) -> list[Move]:
-    """A curve that is the same at both ends shows only in its second term, so terms also come two at a time.
-
-    Only `kinked` neurons can follow a plant that changes with its output.
-    """
-    own = (_dead_zone, partial(_dead_zone, at_zero=True), _kink)
+def nonlinear_moves(inputs: int, saturation: tuple[float, float]) -> list[Move]:
+    """A curve that is the same at both ends shows only in its second term, so terms also come two at a time."""
+    own = (_curve, partial(_curve, count=2), _dead_zone, partial(_dead_zone, at_zero=True), _kink)
     inner: list[Move] = [partial(move, index=index) for move in own for index in range(inputs)]
     inner += [_bend, partial(_bend, count=2), _friction, _drag, _slew]
-    counts = ((1, 0), (2, 0), (0, 1), (2, 2)) * kinked
     return [
-        *(partial(_curve, index=index, count=count) for count in (1, 2) for index in range(inputs)),
-        *(partial(_backlash, index=index) for index in range(inputs)),
         *(partial(_unless_output_rules, move=move) for move in inner),
-        *(partial(_output_curves, curves=curves, speeds=speeds) for curves, speeds in counts),
+        *(partial(_backlash, index=index) for index in range(inputs)),
         partial(_clamp, levels=saturation),
+    ]
+
+
+def output_moves() -> list[Move]:
+    return [
+        partial(_output_curves, curves=curves, speeds=speeds)
+        for curves, speeds in ((2, 0), (1, 0), (0, 1), (2, 2))
     ]
 
 
@@ -359,9 +360,7 @@ def _trend(fit: Fit) -> Iterator[Vector]:
 
 def _curve(fit: Fit, index: int, count: int = 1) -> Iterator[Vector]:
     if index in p.used_inputs(fit.plant):
-        for plant in _next(fit, p.slot(index, p.CURVES), p.MOST_CURVES, count):
-            plant[p.OUTPUT_CURVES : p.SLEW] = np.nan
-            yield plant
+        yield from _next(fit, p.slot(index, p.CURVES), p.MOST_CURVES, count)
 
 
 def _bend(fit: Fit, count: int = 1) -> Iterator[Vector]:

@@ -113,7 +113,9 @@ class Choices:
 
     @property
     def has_room_for_chords(self) -> bool:
-        return activation_named(self.activation).linear_piece is not None and (self.neurons or 4) >= 4
+        return activation_named(self.activation).linear_piece is not None and (
+            self.neurons is None or self.neurons >= 4
+        )
 
     def lags(self, y_lags: tuple[int, ...], u_lags: InputLags) -> tuple[tuple[int, ...], InputLags]:
         """The nearest lags that honour what is fixed."""

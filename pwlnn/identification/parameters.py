@@ -199,6 +199,10 @@ def follows_output(plant: Vector) -> bool:
     return bool(np.isfinite(plant[[OUTPUT_CURVES, SPEEDS]]).any())
 
 
+def is_straight(plant: Vector) -> bool:
+    return np.array_equal(straightened(plant), plant, equal_nan=True)
+
+
 def straightened(plant: Vector) -> Vector:
     """Without any nonlinear part that enters its equation, but for a saturation."""
     plant = plant.copy()

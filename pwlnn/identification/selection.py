@@ -8,12 +8,12 @@ import numpy as np
 
 from pwlnn.arrays import Matrix, Vector
 from pwlnn.identification import parameters as p
-from pwlnn.identification.climbing import Step, climb
+from pwlnn.identification.climbing import MOST_ROUNDS, Step, climb
 from pwlnn.identification.events import KINDS, more_events, without_needless
 from pwlnn.identification.kalman import LANES
 from pwlnn.identification.likelihood import PARTS, Fit, Likelihood
 from pwlnn.identification.moves import Move, jumps_in_time, simpler_moves
-from pwlnn.identification.record import Record
+from pwlnn.identification.record import MANY_MOVES, Record
 from pwlnn.identification.starts import COLOUR, calm_guesses, first_guesses, held_guesses
 from pwlnn.numerics.parallel import Progress, quiet, run_tasks
 
@@ -21,6 +21,8 @@ GLANCE, LOOK, FINISH = 4, 10, 40
 """Epochs: for a first sight of a structure, for one that is then near the best, and for one that is ahead."""
 NEAR = 12.0
 """A structure this far behind in the criterion still has some weight, and gets a closer look."""
+BEHIND = 0.4
+"""A climb is hopeless if its first round lacks this share of what another has gained."""
 STARTS = 5
 SOON = 0.1
 """A dead time within this share of a piece is short."""
@@ -89,10 +91,13 @@ def select(
     moves: Sequence[Move],
     jobs: int | None,
     events: bool = True,
+    curves: Sequence[Move] = (),
     progress: Progress = quiet,
 ) -> Selection:
     """Climb from the best of `starts`, and from the best of the other sign if that is anywhere near.
 
+    `curves` at the output rule out the other nonlinear parts, and either kind can mimic the other well enough to
+    hold a climb. So each gets its own, unless many moves have put it far behind by its first round.
     An input that repeats itself fits at many dead times, so a long one is also checked against a short one.
     """
     record = starts[0].record
@@ -101,7 +106,22 @@ def select(
         progress(f"{len(tried)} structures tried")
         return _affordable(tried)
 
-    tried = climb(starts[0], _steps(record, moves, events), _criterion, jobs, goes_on)
+    tried = climb(starts[0], _steps(record, moves, events), _criterion, jobs, goes_on, rounds=1)
+    straight = min((one for one in tried if p.is_straight(one.plant)), key=_criterion, default=tried[0])
+    curved = climb(straight, [partial(_moved, move=move) for move in curves], _criterion, jobs, rounds=2)
+    leads = [(tried[0], moves)] * (tried[0] is not starts[0]) + [(curved[0], [*moves, *curves])] * (
+        curved[0] is not straight
+    )
+    tried += curved
+    for lead, own in sorted(leads, key=lambda pair: _criterion(pair[0])):
+        least = min(map(_criterion, tried))
+        if record.moves < MANY_MOVES or _criterion(lead) < least + 4 * NEAR + BEHIND * (
+            _criterion(starts[0]) - least
+        ):
+            tried += climb(
+                lead, _steps(record, own, events), _criterion, jobs, goes_on, rounds=MOST_ROUNDS - 1
+            )
+    tried.sort(key=_criterion)
     turned = [one for one in starts[1:] if _signs(one) != _signs(tried[0])]
     if turned and _criterion(turned[0]) < _criterion(starts[0]) + 4 * NEAR:
         tried += climb(turned[0], _steps(record, moves, events), _criterion, jobs, _affordable)

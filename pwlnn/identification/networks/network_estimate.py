@@ -45,9 +45,8 @@ from pwlnn.numerics.parallel import Progress, run_tasks
 
 BUDGET, BUDGET_PER_ROW, SEARCH_SHARE = 4e9, 2e6, 0.5
 """The multiplications for one output at an effort of 1, and the share that choosing its shape may take."""
-PROMISING, BETTER, BETTER_LINE = 1.1, 0.8, 0.95
-"""A network's held-out error over the best plant's: for a first, small one to be worth growing, for it to win, and
-for it to win with no neurons."""
+PROMISING, BETTER = 1.1, 0.8
+"""A network's held-out error over the best plant's: for a first, small one to be worth growing, and for it to win."""
 FIRST_POLES, NEARLY = 4, 0.05
 POOR = 0.2
 """Beside a plant that leaves this share of the output, a network always gets its chance."""
@@ -98,12 +97,10 @@ def network_estimate(
     everything = everything.thinned(choices.effort.rows) if len(everything) > len(record) else record
     linears = _linears(search, plant.plant, saturation, closed, left > POOR)
     challenge = _Challenge(selection, search, everything, linears, closed, math.inf if needed else left)
-    found = challenge.with_neurons() or challenge.without_neurons()
+    found = challenge.with_neurons() or challenge.judged(challenge.line)
     if found is None:
         return None
     candidate, weights, drawn = found
-    if record.moves < MANY_MOVES and not needed:  # Its slopes between so few moves are a guess.
-        drawn[1::2] = plant_draws(selection, choices)[0][1::2]
     ends = clamp(everything, saturation, NEAR_CLAMP if candidate.shape.neurons else FAR_CLAMP)
     return _estimate(selection, Equations(weights, *ends), drawn, candidate, choices)
 
@@ -139,13 +136,10 @@ class _Challenge:
         candidate = self._network(seed, self._sandwich(seed))
         if candidate and (line := self._rival(first)) and not _rms(candidate.held_out) < _rms(line.held_out):
             return None
-        return self._judged(candidate, BETTER)
-
-    def without_neurons(self) -> Winner | None:
-        return self._judged(self._line, BETTER_LINE)
+        return self.judged(candidate)
 
     @cached_property
-    def _line(self) -> Candidate | None:
+    def line(self) -> Candidate | None:
         """The best linear model, if one is asked for or the plant leaves room for one."""
         linear, record, plant = self.linears[0], self.search.record, self.selection.best
         if math.isinf(self.left):
@@ -163,7 +157,7 @@ class _Challenge:
             for part in plant.contributions.T
         )
         rings = self.left > POOR or max(misfit.significance.max() for misfit in misfits) > CHANCE
-        modes, most = Modes.grown(record, firsts) if rings else None, (BETTER_LINE * self.left) ** 2
+        modes, most = Modes.grown(record, firsts) if rings else None, (BETTER * self.left) ** 2
         if not (modes and modes.order and modes.cost / len(record) < min(most, BETTER**2 * linear.error)):
             return self._candidate(self._widened(linear), linear, 0.0) if linear.error < most else None
         shape, random = modes.shape(linear.shape), np.random.default_rng(self.search.choices.seed)
@@ -179,7 +173,7 @@ class _Challenge:
 
     def _rival(self, first: Trained) -> Candidate | None:
         """The linear model that neurons must beat, unless the `first` of them are far ahead of a plain one."""
-        return None if first.error < FAR_AHEAD**2 * self.linears[0].error else self._line
+        return None if first.error < FAR_AHEAD**2 * self.linears[0].error else self.line
 
     def _is_promising(self, first: Trained) -> bool:
         if (line := self._rival(first)) and line.evidence.deviance < first.evidence.deviance:
@@ -188,7 +182,7 @@ class _Challenge:
             return True
         return _rms(self._held_out(partial(self.search.errors, first))) < PROMISING * self._to_beat
 
-    def _judged(self, candidate: Candidate | None, better: float) -> Winner | None:
+    def judged(self, candidate: Candidate | None) -> Winner | None:
         if candidate is None:
             return None
         lead = (
@@ -204,11 +198,14 @@ class _Challenge:
             if lead > 0:
                 return True
             share = math.hypot(_rms(candidate.held_out), DISAGREEMENT * strays) / self._to_beat
-            return tells and share < better and lead > 2 * len(record) * math.log(share)
+            return tells and share < BETTER and lead > 2 * len(record) * math.log(share)
 
         if not wins(0.0):
             return None
         weights, drawn, strays = candidate.finish()
+        # Its slopes between few moves are a guess, and a fair plant with the better criterion may know what rings.
+        if math.isfinite(self.left) and (record.moves < MANY_MOVES or (lead < 0 and self.left < POOR)):
+            drawn[1::2] = plant_draws(self.selection, self.search.choices)[0][1::2]
         return (candidate, weights, drawn) if wins(strays) else None
 
     def _sandwich(self, seed: Trained) -> Candidate | None:
