@@ -124,7 +124,7 @@ def _joined(terms: Indices, ends: Matrix, local: Matrix, bypass: Vector) -> Weig
     """None if a neuron would also be on its slope along another chord than its own."""
     bypass = np.append(0.0, bypass)
     output = np.sum((local - bypass) * np.diff(ends, axis=0), axis=1) / 2
-    hidden = (local - bypass) / (output[:, None] + 1e-300)
+    hidden = (local - bypass) / (output[:, None] + 1e-100)
     hidden[:, 0] -= np.sum(hidden * (ends[1:] + ends[:-1]), axis=1) / 2
     sides = np.where(np.arange(len(ends))[:, None] > np.arange(len(output)), 1, -1)
     bypass[0] = ends[0, 1] - bypass @ ends[0] + output.sum()

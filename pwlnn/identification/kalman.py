@@ -119,7 +119,7 @@ def run_filters(
     squares, product, precision, stiffness, before = fill(0.0), fill(1.0), fill(0.0), fill(0.0), fill(1.0)
     for piece in range(len(f.edges) - 1):
         start, calm = f.edges[piece], 0
-        _begin(f, start, piece == 0, order, states, _measured(f, start, curved)[0])
+        _begin(f, start, piece == 0, order, states, _measured(f, start, curved))
         for k in range(start, f.edges[piece + 1]):
             if f.blur[k] > 0 or f.burst[k] > 0 or (k and f.blur[k - 1] > 0) or k - start <= reach:
                 calm = 0
@@ -145,7 +145,7 @@ def run_filters(
                     now = load(t, _GAIN + order, 0) * precision
                     calm = calm + 1 if total(abs(now / before - 1.0)) < SETTLED * LANES else 0
                     before = now
-            measured, slope = _measured(f, k, curved)
+            measured = _measured(f, k, curved)
             error = measured - load(t, _X, 0) - load(t, _TREND, 0) * (k - len(f.y) / 2)
             if states > order + 1:
                 error -= load(t, _X + order + 1, 0)
@@ -157,7 +157,7 @@ def run_filters(
                     0,
                     load(t, _X + i, 0) + load(t, _GAIN + i, 0) * (slowed if 0 < i <= order else error),
                 )
-            error = error / slope if curved else error
+            error = f.y[k] - _output(f, k, measured - error) if curved else error
             store(errors, k, column, error)
             store(precisions, k, column, precision)
             squares, product = squares + error * error * precision, product * precision
@@ -332,15 +332,30 @@ def _speed(f: Filter) -> Any:
 
 
 @inlined
-def _measured(f: Filter, k: int, curved: bool) -> tuple[Any, Any]:
-    """z as row `k` measures it, and its slope in y."""
+def _measured(f: Filter, k: int, curved: bool) -> Any:
+    """z as row `k` measures it."""
     if not curved:
-        return fill(f.y[k]), fill(1.0)
-    density = p.SEGMENTS / (f.span[1] - f.span[0])
-    place = (f.y[k] - f.span[0]) * density
+        return fill(f.y[k])
+    place = (f.y[k] - f.span[0]) * (p.SEGMENTS / (f.span[1] - f.span[0]))
     at = min(int(place), p.SEGMENTS - 1)
-    rise = load(f.table, _CURVE + at + 1, 0) - load(f.table, _CURVE + at, 0)
-    return load(f.table, _CURVE + at, 0) + (place - at) * rise, density * rise
+    below = load(f.table, _CURVE + at, 0)
+    return below + (place - at) * (load(f.table, _CURVE + at + 1, 0) - below)
+
+
+@inlined
+def _output(f: Filter, k: int, z: Any) -> Any:
+    """y at `z`, which is sought from where row `k` lies on the curve."""
+    t, width = f.table, (f.span[1] - f.span[0]) / p.SEGMENTS
+    store(t, _SPARE, 0, z)
+    for lane in range(LANES):
+        at, own = _CURVE + min(int((f.y[k] - f.span[0]) / width), p.SEGMENTS - 1), t[_SPARE, lane]
+        while at > _CURVE and own < t[np.uint64(at), lane]:
+            at -= 1
+        while at < _CURVE + p.SEGMENTS - 1 and own > t[np.uint64(at + 1), lane]:
+            at += 1
+        t[_SPARE, lane], t[_SPARE + 1, lane] = own - t[np.uint64(at), lane], at - _CURVE
+        t[_SPARE + 2, lane] = t[np.uint64(at + 1), lane] - t[np.uint64(at), lane]
+    return f.span[0] + width * (load(t, _SPARE + 1, 0) + load(t, _SPARE, 0) / load(t, _SPARE + 2, 0))
 
 
 @inlined

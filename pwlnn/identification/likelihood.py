@@ -32,6 +32,8 @@ STEP = 1e-6
 """Of the finite differences, which are taken in the filter's lanes."""
 ENOUGH = 0.3
 """A fit ends when three steps together gain less deviance than this."""
+ABSURD = 1e60
+"""A filter that gives so much information has run away."""
 PARTS, NEARBY = 24, 4
 """The dispersion is the disagreement between so many parts of a record, or between groups of so many rows."""
 _NO_TRACE = np.zeros((0, 0))
@@ -195,7 +197,7 @@ class Likelihood:
         deviance = problem.cost(solution.weights, math.inf) - problem.offset
         plant, rows = problem.plants[0].copy(), problem.rows()[0]
         information = problem.normal_equations(solution.weights)[0]
-        if not (math.isfinite(deviance) and np.isfinite(information).all()):
+        if not (math.isfinite(deviance) and np.abs(information).max(initial=0.0) < ABSURD):
             return Fit(self, plant, free, np.eye(len(free)), Evidence(math.inf, 0.0, spread, 0.0, 1.0))
         jacobian = rows[:, 1:][:, free > p.MOTION]
         scores = jacobian * rows[:, :1]

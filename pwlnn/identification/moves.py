@@ -101,7 +101,7 @@ def simpler_moves(inputs: int) -> list[Move]:
         ]
         series.append([range(p.slot(index, p.CURVES), p.slot(index, p.ZEROS))])
     shorter: list[Move] = [partial(_shorter, series=some) for some in series]
-    return [*(partial(_without, slots=slots) for slots in parts), *shorter, _fewer_poles]
+    return [*(partial(_without, slots=slots) for slots in parts), *shorter, _fewer_poles, _without_slowest]
 
 
 def _shorter(fit: Fit, series: list[range]) -> Iterator[Vector]:
@@ -286,6 +286,19 @@ def _fewer_poles(fit: Fit) -> Iterator[Vector]:
             zeros = p.present(fit.plant, p.slot(index, p.ZEROS), p.MOST_ZEROS)
             path[p.ZEROS + max(zeros - count, 0) :] = np.nan
         yield cancelled
+
+
+def _without_slowest(fit: Fit) -> Iterator[Vector]:
+    """Without the slowest lag and a zero that is as slow, which together only follow a drift."""
+    rates, record, inputs = _real_rates(fit), fit.record, p.used_inputs(fit.plant)
+    if not len(rates) or p.order(fit.plant) < 2 or not np.isfinite(p.paths(fit.plant)[inputs, p.ZEROS]).all():
+        return
+    plant = _with_rates(fit, fit.plant, np.delete(rates, np.abs(rates).argmin()))
+    before, after = p.scales(fit.plant, record), p.scales(plant, record)
+    for path in (p.paths(plant)[index] for index in inputs):
+        b = p.SMALL * np.sinh(path[p.ZEROS :]) / before[1 : 1 + p.MOST_ZEROS]
+        path[p.ZEROS :] = np.append(p.signed(b[1:] / (b[0] + 1e-12) * after[1 : p.MOST_ZEROS]), np.nan)
+    yield fit.likelihood.with_gains(plant)
 
 
 def _other_delay(fit: Fit, index: int) -> Iterator[Vector]:

@@ -28,8 +28,8 @@ SOON = 0.1
 """A dead time within this share of a piece is short."""
 MOST_UNANSWERED = 0.4
 """A long dead time that leaves this share of the moves unanswered has paired one move with another's answer."""
-BUDGET = 6e7
-"""For one climb, in rows times slots times states. A plant that needs more is one for a network."""
+BUDGET = 2.5e8
+"""For one climb, in rows times slots times the work of a row. A plant that needs more is one for a network."""
 CROWD = 3
 """Among so many inputs, a move of one is first tried alone."""
 SATURATING_ROWS = 4000
@@ -106,25 +106,27 @@ def select(
         progress(f"{len(tried)} structures tried")
         return _affordable(tried)
 
-    tried = climb(starts[0], _steps(record, moves, events), _criterion, jobs, goes_on, rounds=1)
+    def first_round(start: Fit) -> list[Fit]:
+        return climb(start, _steps(record, moves, events), _criterion, jobs, goes_on, rounds=1)
+
+    def pursued(lead: Fit, own: Sequence[Move], anyway: bool = False) -> list[Fit]:
+        least = min(map(_criterion, tried))
+        if not (anyway or _criterion(lead) < least + 4 * NEAR + BEHIND * (_criterion(starts[0]) - least)):
+            return []
+        return climb(lead, _steps(record, own, events), _criterion, jobs, goes_on, rounds=MOST_ROUNDS - 1)
+
+    tried = first_round(starts[0])
     straight = min((one for one in tried if p.is_straight(one.plant)), key=_criterion, default=tried[0])
     curved = climb(straight, [partial(_moved, move=move) for move in curves], _criterion, jobs, rounds=2)
-    leads = [(tried[0], moves)] * (tried[0] is not starts[0]) + [(curved[0], [*moves, *curves])] * (
-        curved[0] is not straight
-    )
+    leads = [(tried[0], moves), (curved[0], [*moves, *curves])]
     tried += curved
     for lead, own in sorted(leads, key=lambda pair: _criterion(pair[0])):
-        least = min(map(_criterion, tried))
-        if record.moves < MANY_MOVES or _criterion(lead) < least + 4 * NEAR + BEHIND * (
-            _criterion(starts[0]) - least
-        ):
-            tried += climb(
-                lead, _steps(record, own, events), _criterion, jobs, goes_on, rounds=MOST_ROUNDS - 1
-            )
-    tried.sort(key=_criterion)
-    turned = [one for one in starts[1:] if _signs(one) != _signs(tried[0])]
+        if lead is not (starts[0] if own is moves else straight):
+            tried += pursued(lead, own, record.moves < MANY_MOVES)
+    turned = [one for one in starts[1:] if _signs(one) != _signs(min(tried, key=_criterion))]
     if turned and _criterion(turned[0]) < _criterion(starts[0]) + 4 * NEAR:
-        tried += climb(turned[0], _steps(record, moves, events), _criterion, jobs, _affordable)
+        tried += (glance := first_round(turned[0]))
+        tried += pursued(glance[0], moves) if glance[0] is not turned[0] else []
     prompt = [one for one in starts if _lateness(one) < SOON]
     if prompt and _lateness(min(tried, key=_criterion)) > SOON:
         # With events, a load step could stand in for the answer to a lone step.
@@ -163,10 +165,8 @@ def undisturbed(rival: Fit, blank: Vector, moves: Sequence[Move], jobs: int | No
 
 
 def _affordable(tried: list[Fit]) -> bool:
-    return (
-        sum(len(fit.record) * len(fit.free) * (p.order(fit.plant) + len(fit.record.u)) for fit in tried)
-        < BUDGET
-    )
+    rows = (len(fit.free) * ((p.order(fit.plant) + 2) ** 2 + len(fit.record.u)) for fit in tried)
+    return len(tried[0].record) * sum(rows) < BUDGET
 
 
 def _steps(record: Record, moves: Sequence[Move], events: bool) -> list[Step[Fit]]:

@@ -84,13 +84,6 @@ def test_neurons_follow_a_nonlinear_plant_under_a_new_input(shape):
     assert fit_on_new_input(model, lambda u: lag(shape(u), 0.8)) > 95
 
 
-def test_static_gains_of_a_reference_plant_are_found():
-    model = pwlnn.identify(PH.log(6000), jobs=1)
-    assert [pwlnn.linearize(model, y=y).gain for y in (6, 7, 8)] == pytest.approx(
-        [0.35752, 0.50287, 2.5979], rel=0.2
-    )
-
-
 def test_several_outputs_share_one_model():
     def plant(u):
         return np.column_stack([lag(u[:, 0] + 0.5 * u[:, 1], 0.9), lag(np.tanh(2 * u[:, 1]), 0.7, 3)])

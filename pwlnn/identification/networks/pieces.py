@@ -70,7 +70,9 @@ class Rewriting:
             high=shape.high,
         )
         curve, target = StaticCurve.of(self.smooth, self._data), run(self.smooth)
-        return curve and curve.network(neurons, self.activation, lambda weights: target - run(weights))
+        return (
+            curve.network(neurons, self.activation, lambda weights: target - run(weights)) if curve else None
+        )
 
     def _miss(self, weights: Weights, unfelt: float = 0.0) -> float:
         """Under 1 if they keep the error, and the static gains at nine in ten of the data's levels."""
