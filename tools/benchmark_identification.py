@@ -11,13 +11,14 @@ import argparse
 import sys
 import time
 import warnings
+from itertools import product
 from pathlib import Path
 
 import identification_peers as peers
 import numpy as np
 
 import pwlnn
-from pwlnn.plants import PLANTS, VALVE
+from pwlnn.plants import CSTR, PH, TANK, VALVE
 
 HEATERS = ([2, 3], [4, 5])
 # Training file, test files, columns, rows that start the free run, and the factor to the customary unit.
@@ -32,7 +33,6 @@ RECORDS = {
     "two_heaters_a": ("tclab/two_heaters_a.txt", ["tclab/two_heaters_b.txt"], HEATERS, 20, 1),
     "two_heaters_b": ("tclab/two_heaters_b.txt", ["tclab/two_heaters_a.txt"], HEATERS, 60, 1),
 }
-EQUILIBRIA = {"tank": (15, 35, 60), "ph": (6, 7, 8), "cstr": (0.06, 0.1, 0.12), "valve": (10, 40, 70)}
 
 
 def timed(job, *arguments, **keywords):
@@ -83,15 +83,22 @@ def records(options):
 
 
 def gains(options):
-    print("| Plant | Equilibria | Median gain error, % | Worst | Median CPU s |\n|---|---|---|---|---|")
-    for name, levels in EQUILIBRIA.items():
-        plant, errors, times = PLANTS[name], [], []
+    print("| Plant | Asked | Most neurons | Median of the worst gain error, % | Worst | Median CPU s |")
+    print("|---|---|---|---|---|---|")
+    for plant, neurons in product((TANK, PH, CSTR, VALVE), (None, 16)):
+        errors, times, sizes = [], [], []
         for seed in range(options.seeds):
-            model, seconds = timed(pwlnn.identify, plant.log(10_000, seed), seed=seed, jobs=1)
-            errors.append([100 * abs(pwlnn.linearize(model, y=y).gain / plant.gain(y) - 1) for y in levels])
+            model, seconds = timed(
+                pwlnn.identify, plant.log(10_000, seed), neurons=neurons, seed=seed, jobs=1
+            )
+            ratios = [
+                pwlnn.linearize(model, y=y).gain / plant.gain(y) for y in np.linspace(*plant.setpoints, 101)
+            ]
+            errors.append(100 * np.abs(np.subtract(ratios, 1)).max())
             times.append(seconds)
-        median, worst = (spelled(pick(errors, axis=0).round(1)) for pick in (np.median, np.max))
-        print(f"| {name} | {spelled(levels)} | {median} | {worst} | {np.median(times):.2g} |", flush=True)
+            sizes.append(model.network.neurons)
+        cells = f"{np.median(errors):.1f} | {max(errors):.1f} | {np.median(times):.2g}"
+        print(f"| {plant.name} | {neurons or ''} | {max(sizes)} | {cells} |", flush=True)
 
 
 if __name__ == "__main__":
