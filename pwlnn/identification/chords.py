@@ -109,9 +109,8 @@ class StaticCurve:
 
         joined, usual = partial(_joined, self.terms, ends, local), local.mean(axis=0)[1:]
         starts = [usual - size * way for size in SIZES for way in (np.eye(1, len(usual))[0], usual)]
-        starts = [bypass for bypass in starts if joined(bypass)]
-        if not (starts and errors):
-            return joined(starts[0]) if starts else None
+        if not (errors and (starts := [bypass for bypass in starts if joined(bypass)])):
+            return next(filter(None, map(joined, starts)), None)
         problem = _Differenced(lambda bypass: errors(one) if (one := joined(bypass)) else np.full(1, np.inf))
         start = min(starts[:6], key=lambda bypass: problem.cost(bypass, np.inf))
         damping = Damping(problem.cost(start, np.inf) + 1e-12, gradual=True)

@@ -13,6 +13,7 @@ import numpy as np
 from pwlnn.arrays import Indices, Matrix, Vector
 from pwlnn.identification import parameters as p
 from pwlnn.identification.likelihood import Events, Fit
+from pwlnn.identification.record import MANY_MOVES
 from pwlnn.numerics.compiled import kernel
 
 KINDS = ("outliers", "steps", "restarts")
@@ -34,8 +35,19 @@ def more_events(fit: Fit, kind: str) -> Events:
     reach = math.ceil(1 / fit.record.pace) if kind == "steps" else NEIGHBOURS
     power = np.cumsum(np.pad(fit.contributions.sum(axis=1) ** 2, (reach + 1, reach)))
     doubt = MISFIT * np.sqrt(power[2 * reach + 1 :] - power[: -2 * reach - 1])
+    if kind == "steps" and fit.record.moves < MANY_MOVES:
+        doubt[_arrivals(fit)] = np.inf
     more = {**getattr(known, kind), **_peaks(_smoothed(fit)[kind], doubt, unit)}
     return replace(known, **{kind: dict(list(more.items())[: MOST.get(kind)])})
+
+
+def _arrivals(fit: Fit) -> Indices:
+    """The rows around which an input's step begins to act. A load that steps just then is the plant's curve."""
+    record, rows, near = fit.record, [np.zeros(0, int)], NEIGHBOURS + round(1 / fit.record.pace / 10)
+    for index in p.used_inputs(fit.plant).tolist():
+        steps = np.flatnonzero(np.abs(np.diff(record.u[index])) > MISFIT * np.ptp(record.u[index]) / 4)
+        rows.append(steps + 1 + round(min(p.lag(fit.plant, index), len(record))))
+    return np.add.outer(np.concatenate(rows), np.arange(-near, near + 1)).clip(0, len(record) - 1).ravel()
 
 
 def without_needless(fit: Fit) -> Events:

@@ -26,7 +26,7 @@ from pwlnn.identification.posterior import draw_plants
 from pwlnn.identification.record import Record
 from pwlnn.identification.ridges import weights_of
 from pwlnn.identification.selection import FINISH, GLANCE, Selection
-from pwlnn.identification.weights import Weights
+from pwlnn.identification.weights import SAMPLE, Weights
 from pwlnn.models.observer import Observer
 from pwlnn.numerics.activations import activation_named
 
@@ -64,10 +64,13 @@ def plant_draws(selection: Selection, choices: Choices) -> tuple[list[Weights], 
     ours = np.mean(likeliest(likeliest.regressors(record, y)))
 
     def beside(plant: Vector) -> Weights:
-        under, step = _loaded(plant, record, choices.activation), p.scales(plant, record)[-1] / 10
-        phi = (first := under(0.0)).regressors(record, y)
-        before, after = np.mean(first(phi)), np.mean(under(step)(phi))
-        return under(float(step * (ours - before) / (after - before + 1e-300)))
+        if p.follows_output(plant):
+            linear = weights_of(p.straightened(plant), record, activation_named(choices.activation))
+            z = np.interp(y, *p.output_curve(plant, record))
+            load = np.mean(z[:: 1 + len(z) // SAMPLE] - linear(linear.regressors(record, z)))
+            return _loaded(plant, record, choices.activation)(float(load))
+        weights = _loaded(plant, record, choices.activation)(0.0)
+        return weights.shifted(float(ours - np.mean(weights(weights.regressors(record, y)))))
 
     plants = draw_plants(selection, np.random.default_rng(choices.seed))
     speeds = [p.friction(plant, p.scales(plant, record))[1] for plant in (best.plant, *plants)]

@@ -9,6 +9,7 @@ from typing import TypeAlias
 import numpy as np
 
 from pwlnn.arrays import Vector
+from pwlnn.identification import parameters as p
 from pwlnn.identification.estimate import (
     FOLDS,
     deal,
@@ -132,6 +133,13 @@ class Challenge:
         return None if first.error < FAR_AHEAD**2 * self.linears[0].error else self.line
 
     def _is_promising(self, first: Trained) -> bool:
+        noise = math.exp(self.selection.best.plant[p.SENSOR])
+        if (
+            self._innovation < PROMISING * noise
+            and self.left < 2 * NOISE_ALONE * noise
+            and first.error > BETTER * noise**2
+        ):
+            return False  # The plant leaves only noise.
         if (line := self._rival(first)) and line.evidence.deviance < first.evidence.deviance:
             return False
         if self.search.record.moves >= BROADBAND or self._to_beat >= POOR:
