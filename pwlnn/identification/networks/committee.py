@@ -77,11 +77,12 @@ def _starts(
     def train(number: int, last: list[Trained], turn: int) -> Trained:
         # A start from the linear model is independent of the others, but only a small network gets far from there.
         fresh = many and number and not turn
+        start = linear if fresh else last[number]
         return trainer.train(
-            (linear if fresh else last[number]).weights,
+            start.weights,
             (2 if many else 4) * ROUND,
             (*search.choices.seed, turn, number),
-            last[number],
+            start,
             -(-neurons // RENEWED) if (turn or number) and not fresh else 0,
         )
 
