@@ -29,6 +29,10 @@ class ExportError(PwlnnError):
     """A bundle would not, or does not, agree with the model and controller that it was made from."""
 
 
+class RoundingError(ExportError):
+    """A bundle disagrees because float32 has too few digits for its model."""
+
+
 class DeviceError(PwlnnError):
     """A device, its link or its control loop failed."""
 

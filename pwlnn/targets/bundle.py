@@ -16,7 +16,7 @@ from pwlnn.controllers.stability import check_stable
 from pwlnn.edge import graphs
 from pwlnn.edge.bench import ARCHIVE
 from pwlnn.edge.selftest import Check, selftest
-from pwlnn.errors import ExportError, OptionError
+from pwlnn.errors import ExportError, OptionError, RoundingError
 from pwlnn.files import PathLike, scratch_folder
 from pwlnn.results import Result, table
 from pwlnn.targets.bench_files import activation_bench, own_bench, trial_networks, zipped
@@ -122,7 +122,7 @@ def _check(files: dict[str, bytes], description: dict[str, Any]) -> list[Check]:
         try:
             return selftest(graphs.Bundle(scratch))
         except ExportError as error:
-            raise ExportError(
+            raise RoundingError(
                 f"{error} float32 cannot hold this model, so nothing was written. "
                 "Subtract any large offset from the log's signals, or give fewer lags or a longer `model_dt=`."
             ) from None

@@ -6,7 +6,7 @@ from copy import copy
 from dataclasses import asdict, dataclass, field, fields, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from pwlnn.controllers.pid.options import Options
 from pwlnn.controllers.present.assessment import assess_beside
 from pwlnn.controllers.present.history import history_of
 from pwlnn.controllers.present.typed import Typed
-from pwlnn.errors import DataError, ExportError, IdentificationError, OptionError, TuningError
+from pwlnn.errors import DataError, ExportError, IdentificationError, OptionError, RoundingError, TuningError
 from pwlnn.files import REPORT_PAGE, PathLike, write_file
 from pwlnn.identification.experiment import LEAST_PIECE
 from pwlnn.identification.identify import identify
@@ -41,6 +41,9 @@ from pwlnn.targets.prefix import check_prefix
 from pwlnn.workflows.design_folder import check_folder, replacing_results
 from pwlnn.workflows.existing_loop import band_from_logs, check_block, sticking
 from pwlnn.workflows.preloading import preload
+
+if TYPE_CHECKING:
+    from pwlnn.targets.bundle import ExportedBundle
 
 
 class Design(Findings, Result):
@@ -210,9 +213,7 @@ def _write(
     result, model, controllers = replace(result, directory=folder), result.model, result.controllers
     with replacing_results(folder, progress) as draft, asides_ended():
         progress("Exporting the bundle and drawing the report" if controllers else "Drawing the report")
-        exported = controllers and aside(
-            partial(pwlnn.export, draft / BUNDLE, model, controllers, **exporting)
-        )
+        exported = controllers and aside(partial(_exported, draft / BUNDLE, result, exporting))
         pwlnn.save(model, draft / MODEL)
         for index, controller in enumerate(controllers):
             pwlnn.save(controller, draft / controller_file(index))
@@ -224,6 +225,17 @@ def _write(
             result = replace(result, refusal=error)
         write_file(draft / REPORT, page(result, images), REPORT_PAGE)
     return result
+
+
+def _exported(directory: Path, result: Design, exporting: dict[str, Any]) -> "ExportedBundle":
+    try:
+        return pwlnn.export(directory, result.model, result.controllers, **exporting)
+    except RoundingError:
+        if not all(isinstance(one, pwlnn.PID) for one in result.controllers):
+            raise
+    bundle = pwlnn.export(directory, result.controllers, **exporting)
+    warning = "float32 cannot hold this model, so the bundle has the PID alone, and cannot tell a runaway by the model."
+    return replace(bundle, warnings=(*bundle.warnings, warning))
 
 
 def _by_stage(options: dict[str, Any]) -> list[dict[str, Any]]:

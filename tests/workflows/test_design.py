@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 import typer
 from design_logs import GAIN, QUICK, contents, crossed_log, lagged, plant_log, stairs, write_log
+from scipy.signal import lfilter
 
 import pwlnn
 from pwlnn.cli.app import app
@@ -284,3 +285,12 @@ def test_the_kernels_that_are_compiled_ahead_are_those_that_a_search_uses():
     ahead = list(settle.signatures)
     pwlnn.identify(plant_log(), neurons=2, **QUICK)
     assert settle.signatures == ahead and len(ahead) == 1
+
+
+def test_a_model_that_float32_cannot_hold_leaves_the_pid_in_the_bundle(tmp_path):
+    u, poles = np.random.default_rng(0).standard_normal(2000), np.exp(np.geomspace(0.1, 2, 6) * (-0.01 + 1j))
+    y = sum(lfilter([0, 1 - abs(pole)], [1, -pole], u).imag for pole in poles)
+    log = pwlnn.Data(u, y + 0.003 * y.std() * np.random.default_rng(1).standard_normal(2000))
+    result = pwlnn.design(log, tmp_path / "out", effort="quick", jobs=1)
+    assert "the PID alone" in " ".join(result.warnings)
+    assert {"controller.onnx", "model.onnx"} & set(result.bundle.files) == {"controller.onnx"}

@@ -72,24 +72,31 @@ def _estimate(
     selection: Selection, likeliest: Equations, draws: list[Weights], candidate: Candidate, choices: Choices
 ) -> Estimate:
     """With the disturbance that suits the free run of the `likeliest`."""
-    record, shape, linear = selection.best.likelihood.cleaned, candidate.shape, likeliest_linear(selection)
+    record, shape, linear = (
+        selection.best.likelihood.cleaned,
+        candidate.shape,
+        (likeliest, candidate.held_out),
+    )
     trainer, folds = Trainer(record, shape), deal(selection.best.record, math.inf)
     disturbance = trainer.fit_disturbance(run := trainer.errors(likeliest.weights, candidate.run))
     trace, surprises = trainer.filtered(run, disturbance), np.zeros(len(record))
     surprises[trainer.rows], contributions = trace.surprises, np.zeros(record.u.shape[::-1])
     for index, part in enumerate(_effects(likeliest.weights, record, shape)):
         contributions[trainer.rows, index] = trainer.filtered(part[trainer.rows], disturbance).surprises
+    if shape.neurons:
+        plain = likeliest_linear(selection)
+        linear = equations(plain, replace(choices, neurons=None)), held_out_errors(plain, folds)
     c0, c1 = trace.c
     dynamics = np.array([[1 - c0, 1 - c1, 1], [-c0, 1 - c1, 1], [0, 0, 1]])
     return Estimate(
         record,
         likeliest,
         draws,
-        equations(linear, replace(choices, neurons=None)),
+        linear[0],
         Observer(np.zeros(1), 0.0, dynamics, trace.gains[-1, :3].copy()),
         sensor_noise(disturbance, record),
         folds,
-        np.array([candidate.held_out, held_out_errors(linear, folds)]),
+        np.array([candidate.held_out, linear[1]]),
         surprises,
         contributions,
         selection.dispersion,
