@@ -29,6 +29,8 @@ WATCHED = 8
 RESTARTS = 6
 MET = 1.01
 """A bound counts as met up to this factor."""
+LOST = 500.0
+"""The cost of an unstable loop. It is over that of any excess, so that the search steps back from one."""
 FORCES = (1.0, 6.0, 60.0)
 BETWEEN = 1.004
 """A peak may fall between two frequencies."""
@@ -165,7 +167,7 @@ class Search:
             excesses = BETWEEN * self._excesses(peaks, cases) + 1e-9
             lost = peaks.bands.max() >= UNSTABLE or not math.isfinite(peaks.loads + excesses.max())
             if lost or local.slowest_error(tried) >= 1:
-                return np.full(1 + len(excesses), 10.0)
+                return np.append(LOST, np.full(len(excesses), 10.0))
             loads = peaks.loads * local.roughness(tried)
             seen.append((_cost(loads, excesses.max()), tried))
             return np.log(np.append(loads, excesses))

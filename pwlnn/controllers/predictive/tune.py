@@ -67,7 +67,7 @@ def tune_mpc(model: Model, options: MPCOptions) -> MPC:
     if not isinstance(model, Model):
         raise OptionError(f"Cannot plan on a {type(model).__name__}. Give a model, as identify returns it.")
     with one_blas_thread(), np.errstate(all="ignore"):
-        return _Task(model, options).tuned()
+        return _Tuner(model, options).tuned()
 
 
 def _predictor(model: Model, options: MPCOptions) -> Predictor:
@@ -87,7 +87,7 @@ def _predictor(model: Model, options: MPCOptions) -> Predictor:
     return predictor
 
 
-class _Task:
+class _Tuner:
     """`blank` is the controller but for what the search finds."""
 
     def __init__(self, model: Model, options: MPCOptions) -> None:
