@@ -13,7 +13,7 @@ from pwlnn.identification.assembly import assemble
 from pwlnn.identification.diagnosis import DECISIVE, Diagnosis, check_independent
 from pwlnn.identification.estimate import Estimate
 from pwlnn.identification.experiment import Experiment
-from pwlnn.identification.likelihood import Likelihood
+from pwlnn.identification.likelihood import UNEVEN, Likelihood
 from pwlnn.identification.moves import (
     Move,
     input_moves,
@@ -33,8 +33,9 @@ from pwlnn.signals.data import Data
 from pwlnn.signatures import takes
 
 LONE_STEP = 1.5
-MUCH, UNEVEN = 0.1, 1.5
-"""A fit whose free run leaves this share of the output, or that has this dispersion, may miss some of the plant."""
+"""With fewer moves, a log is a single step."""
+MUCH = 0.1
+"""A fit whose free run leaves this share of the output may miss some of the plant."""
 
 
 @takes(IdentifyOptions)

@@ -32,6 +32,8 @@ STEP = 1e-6
 """Of the finite differences, which are taken in the filter's lanes."""
 ENOUGH = 0.3
 """A fit ends when three steps together gain less deviance than this."""
+UNEVEN = 1.5
+"""A fit with this dispersion misses some of the plant."""
 ABSURD = 1e60
 """A filter that gives so much information has run away."""
 PARTS, NEARBY = 24, 4

@@ -7,6 +7,7 @@ import numpy as np
 
 from pwlnn.arrays import Indices, Matrix, Vector
 from pwlnn.identification import parameters as p
+from pwlnn.identification.chords import FEW
 from pwlnn.identification.record import Record
 from pwlnn.identification.weights import Weights
 from pwlnn.numerics.activations import Activation
@@ -91,11 +92,13 @@ def _parts(plant: Vector, record: Record) -> tuple[Indices, Vector, list[Ridge]]
     linear = bypass.copy()
     for index, first, taps, shares in feeds:
         places, values, need, corners = _input_curve(p.paths(plant)[index], record.input_facts[index])
+        # The taps share few pieces, unless they nearly cancel.
+        portions = np.minimum(FEW * np.abs(taps) / (abs(taps.sum()) * need[-1] + 1e-100), 1.0)
         for lag, tap in enumerate(taps):
             direction = shares @ unit[first + lag : first + lag + len(shares)]
             linear += tap * direction
             if need[-1] or corners:
-                ridges.append(Ridge(direction, places, tap * values, need, corners))
+                ridges.append(Ridge(direction, places, tap * values, need * portions[lag], corners))
             else:
                 bypass = bypass + tap * direction
     if np.isfinite(plant[p.SLEW]):

@@ -14,7 +14,7 @@ from pwlnn.identification.estimate import (
     FOLDS,
     deal,
 )
-from pwlnn.identification.likelihood import Evidence, Fit
+from pwlnn.identification.likelihood import UNEVEN, Evidence, Fit
 from pwlnn.identification.misfit import CHANCE, RINGING, Misfit
 from pwlnn.identification.networks.committee import DISAGREEMENT, committee
 from pwlnn.identification.networks.modes import TAPS, Modes
@@ -136,6 +136,7 @@ class Challenge:
         noise = math.exp(self.selection.best.plant[p.SENSOR])
         if (
             self._innovation < PROMISING * noise
+            and self.selection.best.evidence.dispersion < UNEVEN
             and self.left < 2 * NOISE_ALONE * noise
             and first.error > BETTER * noise**2
         ):

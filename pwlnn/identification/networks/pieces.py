@@ -55,7 +55,7 @@ class Rewriting:
         chords = self._chords(len(trained.output))
         if chords is None or self._error(trained) < (1 - RUN_ERROR) * self._smooth_error:
             return trained
-        return min(chords, trained, key=lambda weights: self._miss(weights, UNFELT))
+        return min(chords, trained, key=lambda weights: max(self._miss(weights, UNFELT), 1.0))
 
     def fitted(self, neurons: int) -> Weights:
         return fitted_pieces(self.smooth, self._phi, self.activation, neurons)
