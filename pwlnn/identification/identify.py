@@ -1,8 +1,9 @@
 """`identify`: from logs to a model, or to the reason why they cannot give one."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -28,6 +29,7 @@ from pwlnn.identification.plant_estimate import equations, free_run_error, is_st
 from pwlnn.identification.record import MANY_MOVES
 from pwlnn.identification.selection import NEAR, Selection, begin, select, undisturbed
 from pwlnn.models.model import Model
+from pwlnn.numerics.aside import aside, forking
 from pwlnn.numerics.parallel import Progress, one_blas_thread, run_tasks, threads
 from pwlnn.signals.data import Data
 from pwlnn.signatures import takes
@@ -80,12 +82,17 @@ def identify(data: Data | Sequence[Data], options: IdentifyOptions) -> Model:
             except PwlnnError as error:
                 return error
 
+        def share(first: int) -> list[Estimate | PwlnnError]:
+            return [estimate(index) for index in range(first, len(each), 2 * together)]
+
+        results: Iterable[Estimate | PwlnnError] = map(estimate, range(len(each)))
+        if together > 1 and forking():
+            shares = [aside(partial(share, first)) for first in range(min(len(each), 2 * together))]
+            results = (shares[index % len(shares)]()[index // len(shares)] for index in range(len(each)))
+        elif together > 1:
+            results = run_tasks(estimate, range(len(each)), together)
         estimates = []
-        for result in (
-            run_tasks(estimate, range(len(each)), together)
-            if together > 1
-            else (estimate(index) for index in range(len(each)))
-        ):
+        for result in results:
             if isinstance(result, PwlnnError):  # The first output's, whichever search ended first.
                 raise result
             estimates.append(result)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 
@@ -100,10 +100,11 @@ def select(
     hold a climb. So each gets its own, unless many moves have put it far behind by its first round.
     An input that repeats itself fits at many dead times, so a long one is also checked against a short one.
     """
-    record = starts[0].record
+    record, tell = starts[0].record, cache(progress)
 
     def goes_on(tried: list[Fit]) -> bool:
-        progress(f"{len(tried)} structures tried")
+        if len(tried) >= 100:
+            tell(f"over {len(tried) // 100 * 100} structures tried")
         return _affordable(tried)
 
     def first_round(start: Fit) -> list[Fit]:

@@ -70,7 +70,7 @@ def aside(job: Callable[[], Answer]) -> Callable[[], Answer]:
     if not child:
         try:
             ctypes.CDLL(None).prctl(_SET_PARENT_DEATH_SIGNAL, int(signal.SIGKILL))
-            _children.set(None)
+            _children.set(set())
             os.close(reading)
             with open(writing, "wb") as pipe:
                 pickle.dump(_outcome(job), pipe, pickle.HIGHEST_PROTOCOL)
