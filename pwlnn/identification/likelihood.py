@@ -31,7 +31,7 @@ from pwlnn.numerics.lm import Damping, levenberg_marquardt
 STEP = 1e-6
 """Of the finite differences, which are taken in the filter's lanes."""
 ENOUGH = 0.3
-"""A fit ends when three steps together gain less deviance than this."""
+"""A fit ends when three steps together gain less deviance than this, or a next one promises half of its share."""
 UNEVEN = 1.5
 """A fit with this dispersion misses some of the plant."""
 ABSURD = 1e60

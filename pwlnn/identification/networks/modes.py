@@ -25,9 +25,14 @@ from pwlnn.identification.weights import Weights
 from pwlnn.numerics.compiled import kernel
 from pwlnn.numerics.lm import Damping, levenberg_marquardt
 
-MOST_ORDER, MOST_NUMBERS, TAPS = 28, 200, 6
-STEP, MOST_CANCELLED = 1e-6, 1e12
+MOST_ORDER, MOST_NUMBERS = 28, 200
+TAPS = 6
+"""The direct taps, which also make up for a dead time that was guessed so much too short."""
+STEP = 1e-6
+MOST_CANCELLED = 1e12
+"""How far the terms of the denominator may cancel at a mode, for float64 to keep a few digits."""
 NEIGHBOURS = 8
+"""A mode must stand out from at least so many frequencies to either side."""
 DAMPINGS, LAGS = (0.01, 0.05, 0.3), 4
 """A new mode is sought at these damping ratios, and among so many lags."""
 SIZE = 3.0
@@ -65,17 +70,11 @@ class Modes:
         return best.fitted(ROUND)
 
     def fitted(self, epochs: int) -> "Modes":
-        problem, cost = (
-            _Projection(replace(self, variance=self.cost / len(self.record) + EXACT**2)),
-            self.cost,
-        )
-        start = self.poles[self._free]
-        damping = Damping(cost + 1e-12, up=4.0, gradual=True)
-        return problem.at(
-            levenberg_marquardt(
-                problem, start, epochs=epochs * bool(len(start)), damping=damping, tolerance=WORTH / 5
-            ).weights
-        )
+        problem = _Projection(replace(self, variance=self.cost / len(self.record) + EXACT**2))
+        start, damping = self.poles[self._free], Damping(self.cost + 1e-12, up=4.0, gradual=True)
+        epochs *= bool(len(start))
+        solution = levenberg_marquardt(problem, start, epochs=epochs, damping=damping, tolerance=WORTH / 5)
+        return problem.at(solution.weights)
 
     def errors(self, record: Record) -> Vector:
         """Those on `record`, after a fit to its known rows."""
@@ -93,17 +92,9 @@ class Modes:
     def evidence(self) -> Evidence:
         variance = self.cost / self.record.known.sum() + EXACT**2
         gains = np.linalg.eigvalsh(self._gram).clip(0) * SIZE**2 / variance
-        odds, excess = (
-            math.log(len(self.record)) * self.order,
-            persistence(self._errors, 1 / len(self.record)),
-        )
-        return Evidence(
-            len(self.record) * math.log(variance),
-            float(np.sum(self._numbers**2)) / SIZE**2,
-            gains,
-            odds,
-            excess,
-        )
+        rows, penalty = len(self.record), float(np.sum(self._numbers**2)) / SIZE**2
+        odds, excess = math.log(rows) * self.order, persistence(self._errors, 1 / rows)
+        return Evidence(rows * math.log(variance), penalty, gains, odds, excess)
 
     def shape(self, like: Shape) -> Shape:
         count = self.order + TAPS
