@@ -28,10 +28,12 @@ TAILS = 0.06
 """Chords grow longer over this share of the data at each end: a log reaches past its working range."""
 DYNAMICS = 0.3
 """How much a change in the plant's speed needs a new chord, beside the same change in its gain."""
-BEYOND = 5.0
-"""The outer chords go on for this many times the range of the data."""
+BEYOND = 1.5
+"""The outer chords go on for this many times the range of the data. Further would cost float32 its digits."""
 SIZES = (1, 2, 0.3, 8, 100)
 """How sharply one model gives way to the next, for the bypass to start from. The sharper, the surer it is to work."""
+PULL = 0.01
+"""The share of the first errors that a bypass must gain for each unit of sharpness, which costs float32 digits."""
 EPOCHS, STEP = 12, 1e-4
 
 
@@ -113,9 +115,18 @@ class StaticCurve:
             return next(filter(None, map(joined, starts)), None)
         problem = _Differenced(lambda bypass: errors(one) if (one := joined(bypass)) else np.full(1, np.inf))
         start = min(starts[:6], key=lambda bypass: problem.cost(bypass, np.inf))
-        damping = Damping(problem.cost(start, np.inf) + 1e-12, gradual=True)
+        cost = problem.cost(start, np.inf) + 1e-12
+        damping = Damping(cost, gradual=True)
         return joined(
-            levenberg_marquardt(problem, start, epochs=EPOCHS, damping=damping, tolerance=0.02).weights
+            levenberg_marquardt(
+                problem,
+                start,
+                epochs=EPOCHS,
+                damping=damping,
+                decay=PULL * cost,
+                center=usual,
+                tolerance=0.02,
+            ).weights
         )
 
 

@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from pwlnn.arrays import Mask, Matrix, Vector
 from pwlnn.errors import DataError, IdentificationError, OptionError
@@ -127,6 +128,9 @@ class Diagnosis:
         # A lead that quick lags take back is none: smoothing a log to a longer period gives that.
         rates = np.exp(fit.plant[p.LAGS + 1 : p.PAIRS])
         if lags[index] + np.sum(1 / np.expm1(rates[rates > 0.5])) < -0.5:
+            own = sliding_window_view(np.diff(best.record.u[index]), 4 * LAW_LAGS)
+            if unexplained(own[:, -1], own[:, :-1]) < (1 - EXACT_SHARE) * own.var():
+                return None  # So smooth an input foretells itself, and a lead is as good as a zero.
             raise IdentificationError(
                 f"In {self.experiment.source}, {self.name} moves about {1 - lags[index]:.0f} samples before {actuator} "
                 f"does, so {actuator} was logged late, or is no cause of {self.name}. The true dead time is then "

@@ -123,7 +123,7 @@ def _equations(fit: Fit, activation: str, neurons: int | None) -> Equations:
     loads, drift = rows[:, -2], np.median(record.y - _outputs(fit, rows[:, 0]))
     load = float(loads.clip(*np.quantile(loads, [TRIM, 1 - TRIM])).mean() + fit.trace.c[0] * drift)
     under = _loaded(plant, record, activation, neurons)
-    bounded = np.isnan(plant[p.BENDS]) and not plant[p.LAGS] < 0
+    bounded = np.isnan(plant[p.BENDS]) and not (plant[p.LAGS] < 0 or p.follows_output(plant))
     ends, saturates = clamp(record, plant[[p.FLOOR, p.CEILING]], FAR_CLAMP if bounded else NEAR_CLAMP)
     if plant[p.INTEGRATORS] < 2 and not plant[p.LAGS] < 0:
         load = _balanced(under, load, fit, ends)

@@ -92,8 +92,9 @@ def _parts(plant: Vector, record: Record) -> tuple[Indices, Vector, list[Ridge]]
     linear = bypass.copy()
     for index, first, taps, shares in feeds:
         places, values, need, corners = _input_curve(p.paths(plant)[index], record.input_facts[index])
-        # The taps share few pieces, unless they nearly cancel.
+        # The taps share few pieces, unless they nearly cancel or an integrator sums their errors.
         portions = np.minimum(FEW * np.abs(taps) / (abs(taps.sum()) * need[-1] + 1e-100), 1.0)
+        portions = np.maximum(portions, bool(plant[p.INTEGRATORS]))
         for lag, tap in enumerate(taps):
             direction = shares @ unit[first + lag : first + lag + len(shares)]
             linear += tap * direction

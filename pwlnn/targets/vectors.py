@@ -288,7 +288,9 @@ def _loop_vectors(model: Model, subject: Subject) -> Arrays:
     # A target rounds its commands, and without limits they may go far beyond the inputs' ranges.
     reach = np.maximum(u_width, np.ptp(u, axis=0)) + TINY
     size = np.hstack([np.maximum(DISTURBANCE * reach, _resolution(u)) + 0 * u, _sum_rounding(model, every)])
-    runs = (_closed_loop(shaken, subject, case, size * rng.standard_normal(size.shape)) for _ in range(DRAWS))
+    noises = rng.standard_normal((DRAWS, *size.shape))
+    noises[..., len(loops) :] += rng.choice([-1.0, 1.0], (DRAWS, 1, len(y_width)))  # As in a free run.
+    runs = (_closed_loop(shaken, subject, case, size * noise) for noise in noises)
     disturbed = [np.hstack([one[:, outputs], commands]) for one, commands in runs]
 
     # The rounding of a command moves an output by about the same share of its range. Where a measurement
