@@ -129,7 +129,7 @@ class Diagnosis:
         rates = np.exp(fit.plant[p.LAGS + 1 : p.PAIRS])
         if lags[index] + np.sum(1 / np.expm1(rates[rates > 0.5])) < -0.5:
             own = sliding_window_view(np.diff(best.record.u[index]), 4 * LAW_LAGS)
-            if unexplained(own[:, -1], own[:, :-1]) < (1 - EXACT_SHARE) * own.var():
+            if unexplained(own[:, -1], own[:, :-1]) < FEEDBACK_SHARE * own.var():
                 return None  # So smooth an input foretells itself, and a lead is as good as a zero.
             raise IdentificationError(
                 f"In {self.experiment.source}, {self.name} moves about {1 - lags[index]:.0f} samples before {actuator} "
