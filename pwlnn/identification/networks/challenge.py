@@ -18,7 +18,7 @@ from pwlnn.identification.likelihood import UNEVEN, Evidence, Fit
 from pwlnn.identification.misfit import CHANCE, RINGING, Misfit
 from pwlnn.identification.networks.committee import DISAGREEMENT, committee
 from pwlnn.identification.networks.modes import TAPS, Modes
-from pwlnn.identification.networks.sandwich import SandwichFit
+from pwlnn.identification.networks.sandwich import BLOCK, SandwichFit
 from pwlnn.identification.networks.search import NetworkSearch
 from pwlnn.identification.networks.shape import Shape
 from pwlnn.identification.networks.training import Trained, Trainer
@@ -142,7 +142,9 @@ class Challenge:
         ):
             return False  # The plant leaves only noise.
         if (line := self._rival(first)) and line.evidence.deviance < first.evidence.deviance:
-            return False
+            return self.search.record.moves >= BROADBAND and not self._is_noise(
+                line.evidence, self.search.record
+            )
         if self.search.record.moves >= BROADBAND or self._to_beat >= POOR:
             return True
         return _rms(self._held_out(partial(self.search.errors, first))) < PROMISING * self._to_beat
@@ -181,10 +183,13 @@ class Challenge:
         if not free or record.moves < BROADBAND or self._is_noise(seed.evidence, wider):
             return None
         first = SandwichFit.first(record, self._firsts(seed.shape, math.ceil(1 / record.pace)))
-        if first is None or not first.evidence.deviance / len(record) < seed.evidence.deviance / len(wider):
+        if first is None or not first.evidence.deviance / len(first.record) < seed.evidence.deviance / len(
+            wider
+        ):
             return None
         self.search.progress("a filter, a curve and a filter")
-        fit = SandwichFit.of(wider, first.sandwich).grown(choices)
+        fit = SandwichFit.of(wider.thinned(BLOCK), first.sandwich).grown(choices)
+        fit = SandwichFit.of(wider, fit.sandwich).grown(choices) if len(wider) > BLOCK else fit
         shape = fit.sandwich.shape(seed.shape)
 
         def finish() -> tuple[Weights, list[Weights], float]:

@@ -28,15 +28,15 @@ from pwlnn.identification.weights import Weights
 from pwlnn.numerics.activations import Activation
 from pwlnn.numerics.lm import Damping, levenberg_marquardt
 
-FIRST_KINKS, MOST_TAPS, MOST_ORDER = 4, 80, 8
+FIRST_KINKS, FIRST_ROWS, MOST_TAPS, MOST_ORDER = 4, 8000, 80, 8
 FRONT, SETTLING = 4.0, 12.0
 """The first filter's first length, and the wait for the second to forget its start, in units of 1 / pace."""
 TAP_SIZE = 0.1
 """The prior's standard deviation for a tap of the first filter, beside 1 for any other number."""
 WORTH = 0.02
-"""At an effort of 1, a step must lower the variance of the errors by this share."""
+"""A step must lower the variance of the errors by this share, or by less on rows beyond a `BLOCK`."""
 BLOCK = 20_000
-"""Rows of the Jacobian that exist at a time."""
+"""Rows of the Jacobian that exist at a time, and on which a sandwich grows first."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -144,6 +144,7 @@ class SandwichFit:
     @classmethod
     def first(cls, record: Record, firsts: dict[int, int]) -> "SandwichFit | None":
         """With a branch for each input of `firsts`, from that lag on. None if the record's pieces are too short."""
+        record = record.thinned(FIRST_ROWS)
         lags, branches = np.arange(min(math.ceil(FRONT / record.pace), MOST_TAPS)), []
         for source, first in firsts.items():
             branch = Branch(source, first, lags * np.exp(-5 * record.pace * lags), *np.zeros((3, 0)))
@@ -200,7 +201,7 @@ class SandwichFit:
         ]
         steps, worth = (
             [partial(step, move=move) for move in moves],
-            WORTH / choices.effort.work * len(self.record),
+            WORTH * min(len(self.record), BLOCK),
         )
         return climb(self, steps, lambda fit: fit.evidence.criterion(), choices.jobs, worth=worth)[0]
 

@@ -26,7 +26,7 @@ MOST_OUTPUT_LAGS, MOST_INPUT_LAGS, MOST_NEURONS, MOST_WEIGHTS = 12, 64, 64, 1000
 MOST_NEW_LAGS = 12
 FINE_WHITENING = 5e-4
 WORTH, PRICE = 0.02, 5e-4
-"""By what share a step must lower the variance of the errors, and at an effort of 1 each weight that it adds."""
+"""By what share a step must lower the variance of the errors, and each weight that it adds."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,7 +88,7 @@ class NetworkSearch:
             return sum(one.work for one in tried) < budget
 
         def criterion(trained: Trained, dispersion: float) -> float:
-            price = PRICE / self.choices.effort.work * trained.shape.size * len(self.record)
+            price = PRICE * trained.shape.size * len(self.record)
             return trained.evidence.criterion(dispersion) + price / dispersion
 
         while budget > 0 and math.isfinite(best.evidence.deviance):
