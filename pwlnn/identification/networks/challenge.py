@@ -129,8 +129,8 @@ class Challenge:
         )
 
     def _rival(self, first: Trained) -> Candidate | None:
-        """The linear model that neurons must beat, unless the `first` of them are far ahead of a plain one."""
-        return None if first.error < FAR_AHEAD**2 * self.linears[0].error else self.line
+        """The linear model that neurons must beat, unless they are far ahead of a plain one, and the plant is fair."""
+        return None if first.error < FAR_AHEAD**2 * self.linears[0].error and self.left < POOR else self.line
 
     def _is_promising(self, first: Trained) -> bool:
         noise = math.exp(self.selection.best.plant[p.SENSOR])
