@@ -4,7 +4,7 @@ python examples/retune_every_sample.py [ROWS] [PLOT.png]
 
 Dolezel and Taufer (2012) proposed this use of a piecewise-linear network: read the ARX model that holds
 now off the weights, and place the closed-loop poles for it. Nothing checks the gains that come out, and a
-sliver of a region can ask for anything, so pwlnn exports schedules instead, which it verifies beforehand.
+region far from rest can ask for anything, so pwlnn exports schedules instead, which it verifies beforehand.
 """
 
 import sys
