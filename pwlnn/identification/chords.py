@@ -19,7 +19,7 @@ import numpy as np
 from pwlnn.arrays import Indices, Matrix, Vector
 from pwlnn.identification.weights import Weights
 from pwlnn.numerics.activations import Activation
-from pwlnn.numerics.lm import Damping, levenberg_marquardt
+from pwlnn.numerics.lm import Damping, Differenced, levenberg_marquardt
 
 FEW, CHORD = 32, 0.04
 """So many neurons fit any board. Fewer do if the gain changes by less than this share from chord to chord."""
@@ -53,7 +53,7 @@ def at_rest(weights: Weights, levels: Matrix) -> Matrix:
 
 
 @dataclass(frozen=True, eq=False)
-class StaticCurve:
+class RestingModels:
     """Regressors at `rest`, in the order of their output, with the `local` model at each.
 
     `need` is the running total of how much the local models change, as a logarithm.
@@ -65,7 +65,7 @@ class StaticCurve:
     need: Vector
 
     @classmethod
-    def of(cls, smooth: Weights, data: Matrix) -> "StaticCurve | None":
+    def of(cls, smooth: Weights, data: Matrix) -> "RestingModels | None":
         """Through the middle of the `data` (the output, then the inputs), if the network can rest there."""
         y = data[:, 0]
         levels = np.linspace(np.quantile(y, 0.005), np.quantile(y, 0.995), LEVELS)
@@ -78,7 +78,7 @@ class StaticCurve:
         return cls.through(smooth, rest[found], smooth.slopes(rest[found]), y)
 
     @classmethod
-    def through(cls, like: Weights, rest: Matrix, local: Matrix, y: Vector) -> "StaticCurve":
+    def through(cls, like: Weights, rest: Matrix, local: Matrix, y: Vector) -> "RestingModels":
         """With the regressors of `like`, for data with the outputs `y`."""
         below = (0.5 + np.searchsorted(np.sort(y), rest[1:, 1])) / (1 + len(y))
         sums = local @ like.lags_of(1 + like.terms[:, 0].max())
@@ -113,7 +113,9 @@ class StaticCurve:
         starts = [usual - size * way for size in SIZES for way in (np.eye(1, len(usual))[0], usual)]
         if not (errors and (starts := [bypass for bypass in starts if joined(bypass)])):
             return next(filter(None, map(joined, starts)), None)
-        problem = _Differenced(lambda bypass: errors(one) if (one := joined(bypass)) else np.full(1, np.inf))
+        problem = Differenced(
+            lambda bypass: errors(one) if (one := joined(bypass)) else np.full(1, np.inf), STEP
+        )
         start = min(starts[:6], key=lambda bypass: problem.cost(bypass, np.inf))
         cost = problem.cost(start, np.inf) + 1e-12
         damping = Damping(cost, gradual=True)
@@ -139,20 +141,3 @@ def _joined(terms: Indices, ends: Matrix, local: Matrix, bypass: Vector) -> Weig
     sides = np.where(np.arange(len(ends))[:, None] > np.arange(len(output)), 1, -1)
     bypass[0] = ends[0, 1] - bypass @ ends[0] + output.sum()
     return Weights(terms, bypass, hidden, output) if (ends @ hidden.T * sides).min() > 1 - 1e-6 else None
-
-
-class _Differenced:
-    """Least squares on `errors`, by finite differences."""
-
-    def __init__(self, errors: Callable[[Vector], Vector]) -> None:
-        self.errors = errors
-        self.last: Vector = np.zeros(0)
-
-    def cost(self, weights: Vector, ceiling: float) -> float:
-        self.last = self.errors(weights)
-        return float(self.last @ self.last)
-
-    def normal_equations(self, weights: Vector) -> tuple[Matrix, Vector]:
-        moves = [self.last - self.errors(weights + step) for step in STEP * np.eye(len(weights))]
-        jacobian = np.nan_to_num(np.array(moves) / STEP, posinf=0.0, neginf=0.0)
-        return jacobian @ jacobian.T, jacobian @ self.last

@@ -6,12 +6,12 @@ import numpy as np
 
 from pwlnn.arrays import Vector
 from pwlnn.identification import parameters as p
-from pwlnn.identification.chords import StaticCurve
+from pwlnn.identification.chords import RestingModels
 from pwlnn.identification.record import Record
 from pwlnn.identification.weights import Weights
 
 
-def static_curve(plant: Vector, record: Record, linear: Weights) -> Callable[[float], StaticCurve]:
+def resting_models(plant: Vector, record: Record, linear: Weights) -> Callable[[float], RestingModels]:
     """For any load. `linear` is the plant's equation in z at its usual speed."""
     y, z = p.output_curve(plant, record)
     lags_of, past = linear.lags_of(1 + len(record.u)), np.append(False, linear.terms[:, 0] == 0)
@@ -21,8 +21,8 @@ def static_curve(plant: Vector, record: Record, linear: Weights) -> Callable[[fl
     damping = p.damping(plant, p.scales(plant, record))
     local[:, 1:3] -= np.outer(speeds - 1, [1 - own + damping, -damping])
 
-    def under(load: float) -> StaticCurve:
+    def under(load: float) -> RestingModels:
         rest = np.column_stack([y, np.outer((1 - own) * z - load, way)]) @ lags_of.T + np.eye(1, len(past))
-        return StaticCurve.through(linear, rest, local, record.y)
+        return RestingModels.through(linear, rest, local, record.y)
 
     return under

@@ -21,7 +21,7 @@ from pwlnn.identification.estimate import (
 )
 from pwlnn.identification.likelihood import Fit, Likelihood
 from pwlnn.identification.options import Choices
-from pwlnn.identification.output_curves import static_curve
+from pwlnn.identification.output_curves import resting_models
 from pwlnn.identification.posterior import draw_plants
 from pwlnn.identification.record import Record
 from pwlnn.identification.ridges import weights_of
@@ -84,7 +84,7 @@ def _loaded(plant: Vector, record: Record, name: str, neurons: int | None = None
         weights = weights_of(plant, record, activation, neurons)
         return lambda load, errors=None: weights.shifted(load)
     linear = weights_of(p.straightened(plant), record, activation)
-    curve = static_curve(plant, record, linear)
+    curve = resting_models(plant, record, linear)
     return lambda load, errors=None: curve(load).network(neurons, activation, errors) or linear.shifted(load)
 
 

@@ -9,7 +9,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from pwlnn.arrays import Mask, Matrix, Vector, filled
 from pwlnn.errors import DataError
 from pwlnn.models.equation import Equation
-from pwlnn.numerics.lm import levenberg_marquardt
+from pwlnn.numerics.lm import Differenced, levenberg_marquardt
 from pwlnn.signals.data import Data
 from pwlnn.signals.resampling import SAME_PERIOD, resample_piece
 
@@ -117,7 +117,9 @@ def _smoothed(equation: Equation, u: Matrix, head: Matrix, noise: Vector) -> Mat
         start = len(head) - window
         recent = slice(max(start + memory - equation.lags.longest, 0), len(head))
         problem = _StartingState(equation, u[recent], head[recent], start - recent.start, memory, scale)
-        solution = levenberg_marquardt(problem, np.zeros(memory * len(scale)), epochs=8, tolerance=1e-3)
+        solution = levenberg_marquardt(
+            Differenced(problem.residuals, 1e-3), np.zeros(memory * len(scale)), epochs=8, tolerance=1e-3
+        )
         if solution.cost <= WITHIN_NOISE**2 * (window - memory) * len(scale):
             return np.vstack([head[: recent.start], problem.run(solution.weights)])
         window = min(window - 1, (window + memory) // 2)
@@ -140,15 +142,5 @@ class _StartingState:
         first[self.start :] += corrections.reshape(self.memory, -1) * self.scale
         return self.equation.free_run(self.u, first)
 
-    def _residuals(self, corrections: Vector) -> Vector:
+    def residuals(self, corrections: Vector) -> Vector:
         return ((self.y - self.run(corrections))[self.start :] / self.scale).ravel()
-
-    def cost(self, weights: Vector, ceiling: float) -> float:
-        return float(np.sum(self._residuals(weights) ** 2))
-
-    def normal_equations(self, weights: Vector) -> tuple[Matrix, Vector]:
-        residuals, step = self._residuals(weights), 1e-3
-        jacobian = (
-            np.array([residuals - self._residuals(weights + step * e) for e in np.eye(len(weights))]) / step
-        )
-        return jacobian @ jacobian.T, jacobian @ residuals

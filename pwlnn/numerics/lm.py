@@ -9,6 +9,7 @@ center c. J'J may be singular, so at small mu the factorisation may fail: that c
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -29,6 +30,23 @@ class LeastSquaresProblem(Protocol):
 
     def normal_equations(self, weights: Vector) -> tuple[Matrix, Vector]:
         """J'J (C-ordered; only its upper triangle is read) and J'r, at the weights that `cost` saw last."""
+
+
+class Differenced:
+    """Least squares on `residuals`, by finite differences of one `step`. A step to an infinite cost has no slope."""
+
+    def __init__(self, residuals: Callable[[Vector], Vector], step: float) -> None:
+        self._residuals, self._step = residuals, step
+        self._last: Vector = np.zeros(0)
+
+    def cost(self, weights: Vector, ceiling: float) -> float:
+        self._last = self._residuals(weights)
+        return float(self._last @ self._last)
+
+    def normal_equations(self, weights: Vector) -> tuple[Matrix, Vector]:
+        moves = [self._last - self._residuals(weights + step) for step in self._step * np.eye(len(weights))]
+        jacobian = np.nan_to_num(np.array(moves) / self._step, posinf=0.0, neginf=0.0)
+        return jacobian @ jacobian.T, jacobian @ self._last
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ import pytest
 from scipy.signal import butter, lfilter
 
 import pwlnn
-from pwlnn.identification.chords import StaticCurve, at_rest
+from pwlnn.identification.chords import RestingModels, at_rest
 from pwlnn.identification.weights import Weights
 from pwlnn.numerics.activations import activation_named
 from pwlnn.plants import CSTR, PH, TANK
@@ -39,7 +39,7 @@ def test_chords_have_the_gain_and_the_pole_of_a_smooth_network_with_no_slivers(s
         np.array([[0, 1], [1, 1]]), np.array([0, a, b]), np.array([[0, 0, d], [0, 1, 0]]), np.array([c, -c / 2]), "tanh"
     )  # fmt: skip
     y = np.linspace(-2, 2, 500)
-    chords = StaticCurve.of(smooth, np.column_stack([y, 2 * y])).network(32, activation_named(activation))
+    chords = RestingModels.of(smooth, np.column_stack([y, 2 * y])).network(32, activation_named(activation))
     rest = at_rest(chords, np.column_stack([y, 2 * y]))[25:-25]
     _, pole, drive = chords.slopes(rest).T
     true_pole, true_drive = a - c / 2 / np.cosh(rest[:, 1]) ** 2, b + c * d / np.cosh(d * rest[:, 2]) ** 2

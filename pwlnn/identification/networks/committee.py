@@ -76,7 +76,7 @@ def _starts(
 
     def train(number: int, last: list[Trained], turn: int) -> Trained:
         # A start from the linear model is independent of the others, but only a small network gets far from there.
-        fresh = many and number and not turn
+        fresh = many and number
         start = linear if fresh else last[number]
         return trainer.train(
             start.weights,

@@ -12,7 +12,7 @@ from functools import cached_property, partial
 import numpy as np
 
 from pwlnn.arrays import Matrix, Vector
-from pwlnn.identification.chords import StaticCurve, at_rest
+from pwlnn.identification.chords import RestingModels, at_rest
 from pwlnn.identification.networks.training import Trainer
 from pwlnn.identification.weights import Weights
 from pwlnn.numerics.activations import Activation
@@ -69,7 +69,7 @@ class Rewriting:
             low=shape.low,
             high=shape.high,
         )
-        curve, target = StaticCurve.of(self.smooth, self._data), run(self.smooth)
+        curve, target = RestingModels.of(self.smooth, self._data), run(self.smooth)
         return (
             curve.network(neurons, self.activation, lambda weights: target - run(weights)) if curve else None
         )
